@@ -1,0 +1,1 @@
+"""Array-level mathematics: random draws, count densities, resampling and integrators."""

@@ -1,0 +1,71 @@
+"""Running one-particle code over many particles at full speed."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+# Numbers of state in one tile: with its temporaries, about what a core's own cache holds.
+TILE_NUMBERS = 8192
+SMALLEST_TILE = 64
+
+
+@custom_vmap
+def any_in_batch(flags: Array) -> Array:
+    """Whether any flag is set, here or in any member of an enclosing `vmap`.
+
+    A branch on a batched predicate runs both sides, and a loop on one masks every update.
+    This predicate is never batched, so they stay a real branch and a plain loop.
+    """
+    return jnp.any(flags)
+
+
+@any_in_batch.def_vmap
+def _any_in_larger_batch(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return any_in_batch(flags), False
+
+
+def map_in_tiles(function: Callable[[Array], Any], count: int, width: int) -> Any:
+    """`vmap(function)(arange(count))`, a cache-sized tile at a time.
+
+    `width` is about how many numbers one call returns. XLA runs each operation over its whole
+    input before the next, so on a CPU small tiles keep temporaries in cache and memory flat.
+    """
+    tiles = -(-count // max(TILE_NUMBERS // width, SMALLEST_TILE))
+    if tiles == 1 or jax.default_backend() != "cpu":
+        return jax.vmap(function)(jnp.arange(count))
+    size = min(-(-count // (16 * tiles)) * 16, count)  # whole SIMD vectors
+
+    def fill(tile: Array, results: Any) -> Any:
+        # The last tile overlaps the one before, so that all have one shape and compile once.
+        first = jnp.minimum(tile * size, count - size)
+        part = jax.vmap(function)(first + jnp.arange(size))
+        return jax.tree.map(
+            lambda whole, new: lax.dynamic_update_slice_in_dim(whole, new, first, 0), results, part
+        )
+
+    shapes = jax.eval_shape(function, jnp.arange(1)[0])
+    empty = jax.tree.map(lambda leaf: jnp.zeros_like(leaf, shape=(count, *leaf.shape)), shapes)
+    return lax.fori_loop(0, -(-count // size), fill, empty)
+
+
+def holds_nan(tree: Any) -> Array:
+    """For each member of a batch, whether any of its numbers is NaN."""
+    flags = [jnp.isnan(leaf).reshape(len(leaf), -1).any(axis=1) for leaf in jax.tree.leaves(tree)]
+    return functools.reduce(operator.or_, flags)
+
+
+def member(tree: Any, index: Any) -> Any:
+    """One entry, along the first dimension, of every array in a pytree."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def width(tree: Any) -> int:
+    """How many numbers a pytree holds."""
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))

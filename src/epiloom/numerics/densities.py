@@ -1,0 +1,37 @@
+"""Log-probabilities of counts, with finite gradients wherever the value is finite."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
+
+from epiloom.numerics.elementary import log, log1p
+
+_STIRLING_FROM = 1e3
+
+
+def _count_log_mean(count: Array, mean: Array) -> Array:
+    """count × log(mean), which is 0 for a count of 0 even at a mean of 0."""
+    return count * log(jnp.where((count == 0) & (mean >= 0), 1.0, mean))
+
+
+def _log_rising_excess(count: Array, size: Array) -> Array:
+    """log(Γ(size + count) / (Γ(size) size^count)), which tends to 0 as the size grows."""
+    direct = gammaln(size + count) - gammaln(size) - count * log(size)
+    # At a large size that difference cancels to noise; Stirling's series does not.
+    total = size + count
+    series = (total - 0.5) * log1p(count / size) - count - count / (12 * size * total)
+    return jnp.where(size < _STIRLING_FROM, direct, series)
+
+
+def poisson_log_prob(count: ArrayLike, mean: ArrayLike) -> Array:
+    """log P(count) under a Poisson law."""
+    count, mean = jnp.asarray(count, float), jnp.asarray(mean, float)
+    return _count_log_mean(count, mean) - mean - gammaln(count + 1)
+
+
+def negative_binomial_log_prob(count: ArrayLike, mean: ArrayLike, dispersion: ArrayLike) -> Array:
+    """log P(count) under a negative binomial with variance mean + mean^2 / dispersion."""
+    count, mean, size = (jnp.asarray(value, float) for value in (count, mean, dispersion))
+    without_mean = _log_rising_excess(count, size) - gammaln(count + 1)
+    return without_mean + _count_log_mean(count, mean) - (count + size) * log1p(mean / size)

@@ -1,0 +1,60 @@
+"""Random draws that keep their speed under `vmap`.
+
+Counts come back as floats, which hold every whole number up to 9e15. An invalid parameter gives
+NaN. All but the gamma invert one uniform, so a small change of parameter on the same key makes a
+small change in the draw.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from epiloom.numerics.batch import any_in_batch
+from epiloom.numerics.elementary import log, normal_quantile
+from epiloom.numerics.keys import child, uniform
+from epiloom.numerics.quantiles import binomial_quantile, poisson_quantile
+
+
+def normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
+    """Standard normal draws."""
+    return normal_quantile(uniform(key, shape))
+
+
+def binomial(key: Array, n: ArrayLike, p: ArrayLike) -> Array:
+    """A binomial draw for each element of `n` and `p`, broadcast together."""
+    return binomial_quantile(uniform(key, jnp.broadcast_shapes(jnp.shape(n), jnp.shape(p))), n, p)
+
+
+def poisson(key: Array, rate: ArrayLike) -> Array:
+    """A Poisson draw for each element of `rate`."""
+    return poisson_quantile(uniform(key, jnp.shape(rate)), rate)
+
+
+@jax.jit
+def gamma(key: Array, concentration: ArrayLike) -> Array:
+    """A gamma draw of scale 1 for each shape parameter, by Marsaglia and Tsang's method (2000)."""
+    alpha = lax.stop_gradient(jnp.asarray(concentration, float))
+    valid = (alpha > 0) & (alpha < jnp.inf)
+    # Below 1, draw with shape alpha + 1 and multiply by U^(1 / alpha).
+    centre = jnp.where(alpha < 1, alpha + 1, alpha) - 1 / 3
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, draw = carry
+        own = child(key, number)
+        z = normal(child(own, 0), alpha.shape)
+        cube = (1 + z * lax.rsqrt(9 * centre)) ** 3
+        bound = z * z / 2 + centre * (1 - cube + log(cube))
+        accepted = log(uniform(child(own, 1), alpha.shape)) < bound
+        return number + 1, jnp.where((draw < 0) & accepted, centre * cube, draw)
+
+    pending = (jnp.asarray(1), jnp.where(valid, -1.0, jnp.nan))
+    _, draw = lax.while_loop(lambda carry: any_in_batch(carry[1] < 0), attempt, pending)
+    shrink = jnp.exp(log(uniform(child(key, 0), alpha.shape)) / alpha)
+    return jnp.where(alpha < 1, draw * shrink, draw)
+
+
+def negative_binomial(key: Array, mean: ArrayLike, dispersion: ArrayLike) -> Array:
+    """A count with variance mean + mean^2 / dispersion, as a gamma mixture of Poissons."""
+    mean, dispersion = jnp.broadcast_arrays(mean, dispersion)
+    return poisson(child(key, 0), mean * gamma(child(key, 1), dispersion) / dispersion)

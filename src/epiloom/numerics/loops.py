@@ -1,0 +1,53 @@
+"""Driving a compiled loop from Python, a span of steps at a time."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from epiloom.errors import InputError
+
+Progress = Callable[[int, int], None]
+"""Called with the steps done and the steps in all."""
+
+MOST_NUMBERS = 500_000_000  # 4 GB in one result or one cloud
+_SPAN_SECONDS = 0.1
+
+
+def spans(total: int, progress: Progress | None = None) -> Iterator[tuple[int, int]]:
+    """Consecutive ranges of steps, each short enough for a progress bar and for Ctrl-C."""
+    first, length = 0, 1
+    while first < total:
+        began, last = time.perf_counter(), min(first + length, total)
+        yield first, last
+        first = last
+        if time.perf_counter() - began < _SPAN_SECONDS:
+            length *= 4
+        if progress:
+            progress(last, total)
+
+
+def padded_length(steps: int) -> int:
+    """A round length of at least `steps`, so that runs of like lengths share a compiled loop."""
+    return max(512, 1 << (steps - 1).bit_length())
+
+
+def padded(tree: Any) -> Any:
+    """A pytree of per-step arrays on the device, lengthened with zeros to `padded_length`."""
+
+    def pad(leaf: Any) -> np.ndarray:
+        leaf = np.asarray(leaf)
+        whole = np.zeros((padded_length(len(leaf)), *leaf.shape[1:]), leaf.dtype)
+        whole[: len(leaf)] = leaf
+        return whole
+
+    return jax.device_put(jax.tree.map(pad, tree))
+
+
+def require_room(place: str, numbers: int, advice: str) -> None:
+    """Refuse a request that is too large, before it takes memory."""
+    if numbers > MOST_NUMBERS:
+        problem = f"this needs {numbers:,} numbers at once, and the limit is {MOST_NUMBERS:,}."
+        raise InputError(place, f"{problem} {advice}")

@@ -1,0 +1,116 @@
+"""`StateSpace`: all that a filter or a simulator knows of a model."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from epiloom.numerics.keys import child
+
+Tree = Any
+"""A JAX pytree of arrays."""
+
+
+def _whole_state(state: Tree, parameters: Tree) -> Tree:
+    return state
+
+
+def _no_explanation(key: Array, state: Tree, parameters: Tree, step: Tree) -> str:
+    return "the state or its weight is NaN. Check the state space's functions at this step."
+
+
+@dataclass(frozen=True)
+class StateSpace:
+    """A hidden Markov process, as pure JAX functions of one particle.
+
+    `step` is one row of the run's inputs, such as a time or covariates. Each step first advances
+    the state and then meets that step's observation. A function signals a fault by returning NaN.
+
+    Attributes:
+        initial: `(key, parameters) -> state`, a draw of the state before the first step.
+        advance: `(key, state, parameters, step) -> state`, a draw of the next state.
+        log_density: `(observation, state, parameters, step) -> terms`. NaN marks a missing
+            entry of the observation. Terms shaped like the observation are independent, and
+            those of missing entries are left out; a single joint term must do that itself.
+        draw: `(key, state, parameters, step) -> observation`. Optional.
+        moments: `(state, parameters, step) -> (mean, variance)` of the observation. Optional.
+        describe: `(state, parameters) -> values` to report; by default the state.
+        explain: `(key, state, parameters, step) -> str`, called outside `jit` to say why that
+            step of that particle gave NaN.
+    """
+
+    initial: Callable[[Array, Tree], Tree]
+    advance: Callable[[Array, Tree, Tree, Tree], Tree]
+    log_density: Callable[[Tree, Tree, Tree, Tree], Tree]
+    draw: Callable[[Array, Tree, Tree, Tree], Tree] | None = None
+    moments: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]] | None = None
+    describe: Callable[[Tree, Tree], Tree] = _whole_state
+    explain: Callable[[Array, Tree, Tree, Tree], str] = _no_explanation
+
+
+def particle_key(key: Array, step: ArrayLike, particle: ArrayLike) -> Array:
+    """The key of one particle at one step, whatever the number of particles or steps."""
+    return child(child(child(key, step), "advance"), particle)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def initial_states(space: StateSpace, key: Array, parameters: Tree, count: int) -> Tree:
+    """Independent draws of the initial state."""
+    keys = jax.vmap(child, (None, 0))(child(key, "initial"), jnp.arange(count))
+    states = jax.vmap(space.initial, (0, None))(keys, parameters)
+    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), states)  # no weak types, for `jit`
+
+
+class Fault(NamedTuple):
+    """The step at which a run met NaN, and the state space's account of it."""
+
+    step: int
+    problem: str
+
+
+class Carrier(NamedTuple):
+    """A particle with parameters of its own."""
+
+    state: Tree
+    own: Tree
+
+
+@functools.lru_cache(maxsize=64)  # the same functions, so that `jit` finds its compiled program
+def with_own_parameters(
+    space: StateSpace,
+    combine: Callable[[Tree, Tree], Tree],
+    draw_own: Callable[[Array, Tree], Tree] | None = None,
+) -> StateSpace:
+    """`space` for `Carrier` particles, each run with `combine(shared parameters, own)`."""
+
+    def initial(key: Array, shared: Tree) -> Carrier:
+        own = draw_own(child(key, "own"), shared) if draw_own else {}
+        return Carrier(space.initial(child(key, "state"), combine(shared, own)), own)
+
+    def unpacking(function: Any, position: int) -> Any:
+        """`function`, whose state and parameters are the arguments from `position` on."""
+
+        def on_carrier(*arguments: Any) -> Any:
+            particle, shared, *after = arguments[position:]
+            parameters = combine(shared, particle.own)
+            return function(*arguments[:position], particle.state, parameters, *after)
+
+        return function and on_carrier
+
+    def advance(key: Array, particle: Carrier, shared: Tree, step: Tree) -> Carrier:
+        return particle._replace(state=unpacking(space.advance, 1)(key, particle, shared, step))
+
+    return StateSpace(
+        initial=initial,
+        advance=advance,
+        log_density=unpacking(space.log_density, 1),
+        draw=unpacking(space.draw, 1),
+        moments=unpacking(space.moments, 0),
+        describe=unpacking(space.describe, 0),
+        explain=unpacking(space.explain, 1),
+    )
