@@ -1,0 +1,30 @@
+"""Field types that `[data]` shares with the rest of a model file."""
+
+import datetime
+import math
+import numbers
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainValidator
+
+from epiloom.data.clock import Moment
+from epiloom.errors import InputError
+
+
+def _as_moment(value: Any) -> Moment:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf:
+        return float(value)
+    try:
+        return datetime.date.fromisoformat(str(value).removesuffix(" 00:00:00"))
+    except ValueError:
+        problem = f"should be a number of days or a date such as 2025-01-31, but is {value!r:.80}."
+        raise InputError("", problem) from None
+
+
+def _as_texts(value: Any) -> list[Any]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [str(item) if isinstance(item, datetime.date) else item for item in items]
+
+
+MomentField = Annotated[Moment, PlainValidator(_as_moment)]
+OneOrMore = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]

@@ -1,0 +1,52 @@
+"""Reading text, and writing files so that none is ever left half-written."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from epiloom.errors import InputError
+
+# Text that a spreadsheet would run. A signed number or a range such as "+65" or "-4" is harmless.
+_FORMULA = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(str(path), f"cannot be read: {error.strerror}.") from None
+    except ValueError:
+        raise InputError(str(path), "is not UTF-8 text. Save it as UTF-8.") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` once the block has succeeded."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(str(path), f"cannot be written: {error.strerror or error}.") from None
+
+
+def write_text(text: str, path: Path) -> None:
+    """Write UTF-8 text."""
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Write a table whose labels stay text in a spreadsheet, with whole numbers as such."""
+    labels = frame.select_dtypes(include="str").columns
+    escaped = {name: frame[name].replace(_FORMULA, "'", regex=True) for name in labels}
+    with replacing(path) as scratch:
+        frame.assign(**escaped).to_csv(scratch, index=False, float_format="%.15g")

@@ -1,0 +1,1 @@
+"""The description of a model, and its meaning at one instant."""

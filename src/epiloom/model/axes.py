@@ -1,0 +1,85 @@
+"""Arrays whose dimensions are named axes.
+
+A matrix over one axis twice has the axes `age` and `age'`. The primed one is the column, which
+`@` sums over.
+"""
+
+import string
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from epiloom.errors import InputError
+
+PRIME = "'"
+
+
+class Labelled(NamedTuple):
+    """A NumPy or JAX array with a name for each dimension."""
+
+    values: Any
+    axes: tuple[str, ...] = ()
+
+    def along(self, axes: Sequence[str]) -> Any:
+        """The values laid out for `axes`, with length 1 along those that they lack."""
+        if not self.axes or self.axes == tuple(axes):
+            return self.values
+        order = [self.axes.index(axis) for axis in axes if axis in self.axes]
+        spread = tuple(slice(None) if axis in self.axes else None for axis in axes)
+        return self.values.transpose(order)[spread]
+
+    def total(self, over: Sequence[str]) -> "Labelled":
+        """The sum over some axes."""
+        if not over:
+            return self
+        kept = tuple(axis for axis in self.axes if axis not in over)
+        return Labelled(self.values.sum(tuple(self.axes.index(axis) for axis in over)), kept)
+
+
+def primed(axes: Sequence[str]) -> tuple[str, ...]:
+    """Axis names with each repeat marked as a column."""
+    return tuple(axis + PRIME * axes[:index].count(axis) for index, axis in enumerate(axes))
+
+
+def all_axes(operands: Sequence[Labelled]) -> tuple[str, ...]:
+    """Every axis of any operand, in order of appearance."""
+    return tuple(dict.fromkeys(axis for operand in operands for axis in operand.axes))
+
+
+def elementwise(function: Callable[..., Any], *operands: Labelled) -> Labelled:
+    """Apply a function cell by cell, matching axes by name."""
+    axes = all_axes(operands)
+    return Labelled(function(*(operand.along(axes) for operand in operands)), axes)
+
+
+def _renamed(value: Labelled, names: dict[str, str]) -> Labelled:
+    return Labelled(value.values, tuple(names.get(axis, axis) for axis in value.axes))
+
+
+def _columns(value: Labelled) -> dict[str, str]:
+    return {axis.removesuffix(PRIME): axis for axis in value.axes if axis.endswith(PRIME)}
+
+
+def contract(xp: ModuleType, left: Labelled, right: Labelled) -> Labelled:
+    """`C @ x` = sum over j of C[i][j] x[j]; likewise `x @ C`, and the dot product `w @ x`."""
+    if (columns := _columns(left)) and not _columns(right):
+        right, summed, other = _renamed(right, columns), set(columns.values()), right
+    elif (columns := _columns(right)) and not _columns(left):
+        swap = columns | {column: axis for axis, column in columns.items()}
+        return contract(xp, _renamed(right, swap), left)
+    elif len(left.axes) == 1 and not columns:
+        columns, summed, other = {left.axes[0]: ""}, set(left.axes), right
+    else:
+        raise InputError(
+            "",
+            "@ needs a square matrix on one side only, or a vector on its left. For any other "
+            "product write sum(A * x, axis).",
+        )
+    for axis in columns:
+        if axis not in other.axes:
+            raise InputError("", f"@ sums over {axis}, but one side does not vary by it.")
+    axes = all_axes([left, right])
+    kept = tuple(axis for axis in axes if axis not in summed)
+    letters = dict(zip(axes, string.ascii_letters, strict=False))
+    words = ["".join(letters[axis] for axis in group) for group in (left.axes, right.axes, kept)]
+    return Labelled(xp.einsum("{},{}->{}".format(*words), left.values, right.values), kept)

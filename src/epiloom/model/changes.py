@@ -1,0 +1,46 @@
+"""Changing named values in a model's plain description."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from epiloom.errors import InputError, require_known
+
+_SINGLE_KEYS = ("dynamics", "step", "start")
+_OPEN_TABLES = ("initial", "data", "filter", "fit", "forecast")
+_NAMED_TABLES = ("parameters", "arrays", "strata", "latents", "flows", "observations")
+
+
+def _names(description: Mapping[str, Any], table: str) -> list[str]:
+    return list(entries) if isinstance(entries := description.get(table), Mapping) else []
+
+
+def _path(description: Mapping[str, Any], name: str) -> list[str]:
+    first, *rest = name.split(".")
+    place = f"set {name}"
+    parameters, arrays = _names(description, "parameters"), _names(description, "arrays")
+    if first in parameters and not (rest and first in _OPEN_TABLES + _NAMED_TABLES):
+        return ["parameters", first, *rest]
+    if first in arrays and not rest:
+        return ["arrays", first, "values"]
+    keys = [*parameters, *arrays, *_SINGLE_KEYS, *_OPEN_TABLES, *_NAMED_TABLES]
+    require_known(place, "parameter or key", [first], keys)
+    if first in _NAMED_TABLES:  # a misspelt name would add a part that nothing reads
+        require_known(place, f"name among the {first}", rest[:1], _names(description, first))
+    return [first, *rest]
+
+
+def _replaced(table: Any, path: list[str], value: Any, name: str) -> Any:
+    if not path:
+        return value
+    if not isinstance(table, Mapping):
+        raise InputError(
+            f"set {name}", f"there is no table to hold {path[0]!r}. Set the whole value."
+        )
+    return {**table, path[0]: _replaced(table.get(path[0], {}), path[1:], value, name)}
+
+
+def with_changes(description: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `description` in which each name in `changes` has its new value."""
+    for name, value in changes.items():
+        description = _replaced(description, _path(description, name), value, name)
+    return description

@@ -1,0 +1,65 @@
+"""The kinds of value that a model's fields accept."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from epiloom.errors import InputError
+from epiloom.model.axes import Labelled
+from epiloom.model.formula import parse
+
+Value = float | str | Callable[..., Any] | tuple[Any, ...] | dict[str, Any]
+"""A number, a formula or a function; or one for each level, in a list or by name."""
+
+MOST_AXES = 8
+
+
+def as_value(given: Any, depth: int = 0) -> Value:
+    """Plain numbers, text, tuples and dicts, from those or their NumPy and pandas forms."""
+    if isinstance(given, pd.DataFrame):
+        given = given.to_dict("index")
+    elif isinstance(given, pd.Series):
+        given = given.to_dict()
+    elif hasattr(given, "tolist"):
+        given = given.tolist()
+    if isinstance(given, numbers.Real) and not isinstance(given, bool):
+        if not abs(float(given)) < np.inf:
+            raise InputError("", f"is {given}, but must be a finite number.")
+        return float(given)
+    if isinstance(given, str) or callable(given):
+        return given
+    if isinstance(given, Mapping) and depth < MOST_AXES:
+        return {str(level): as_value(part, depth + 1) for level, part in given.items()}
+    if isinstance(given, list | tuple) and depth < MOST_AXES:
+        return tuple(as_value(part, depth + 1) for part in given)
+    raise InputError(
+        "", f"should be a number or a formula, or one for each level, but is {given!r:.80}."
+    )
+
+
+class _NoNames:
+    xp: ModuleType = np
+
+    def __getitem__(self, name: str) -> Labelled:
+        raise InputError("", f"should be a number, or arithmetic on numbers, but names {name!r}.")
+
+
+def as_number(given: Any) -> float:
+    """A number, or arithmetic on numbers such as "1 / 12"."""
+    if isinstance(given, str):
+        with np.errstate(all="ignore"):
+            given = parse(given).evaluate(_NoNames()).values
+    if not isinstance(value := as_value(given), float):
+        raise InputError("", f"should be a number, but is {given!r:.80}.")
+    return value
+
+
+ValueField = Annotated[Value, PlainValidator(lambda given: as_value(given))]
+Number = Annotated[float, BeforeValidator(as_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(as_number)]
+Days = Annotated[float, Field(ge=1e-4), BeforeValidator(as_number)]

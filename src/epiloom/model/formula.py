@@ -1,0 +1,190 @@
+"""Formulas: parsed with `ast` against an allow-list, and never passed to `eval`."""
+
+import ast
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, Protocol
+
+import numpy as np
+
+from epiloom.errors import InputError, require_known, unknown
+from epiloom.model.axes import Labelled, contract, elementwise
+
+LONGEST_FORMULA = 5000  # characters
+DEEPEST_FORMULA = 100  # nested operations
+
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_COMPARISONS: dict[type, Callable[..., Any]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_ONE_ARGUMENT = ("abs", "floor", "exp", "log", "sqrt", "sin", "cos")
+_USAGE = {name: (f"{name}(x)", 1, 1) for name in _ONE_ARGUMENT} | {
+    "min": ("min(x, y, ...)", 2, LONGEST_FORMULA),
+    "max": ("max(x, y, ...)", 2, LONGEST_FORMULA),
+    "where": ("where(condition, x, y)", 3, 3),
+    "sum": ("sum(x) or sum(x, axis, ...)", 1, LONGEST_FORMULA),
+}
+_HINTS: dict[type, str] = {
+    ast.BitXor: "Write a power as x ** y.",
+    ast.BoolOp: "Comparisons are worth 0 or 1: multiply them for 'and', and take max for 'or'.",
+    ast.IfExp: "Write where(condition, x, y).",
+    ast.FloorDiv: "Write floor(x / y).",
+    ast.Tuple: "Write numbers with a decimal point and no commas.",
+}
+_ALLOWED = f"Formulas have numbers, names, + - * / ** % @, comparisons and {', '.join(_USAGE)}."
+
+
+class Names(Protocol):
+    """What a formula is evaluated in."""
+
+    xp: ModuleType  # numpy or jax.numpy
+
+    def __getitem__(self, name: str) -> Labelled: ...
+
+
+def _not_allowed(node: ast.AST) -> InputError:
+    hint = _HINTS.get(type(node)) or _HINTS.get(type(getattr(node, "op", None)), _ALLOWED)
+    return InputError("", f"{ast.unparse(node)!r:.80} is not allowed in a formula. {hint}")
+
+
+def _summed_axes(call: ast.Call) -> list[str]:
+    axes = []
+    for node in [*call.args[1:], *(keyword.value for keyword in call.keywords)]:
+        match node:
+            case ast.Name(id=str(axis)) | ast.Constant(value=str(axis)):
+                axes.append(axis)
+            case _:
+                raise InputError("", "sum takes names of axes after its value: sum(I, age).")
+    return list(dict.fromkeys(axes))
+
+
+def _operands(node: ast.AST) -> list[ast.expr]:
+    """The formulas directly inside an allowed node. Anything else is refused."""
+    match node:
+        case ast.Name():
+            return []
+        case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
+            if value > 1e308:
+                raise InputError("", "a number is too large.")
+            return []
+        case ast.UnaryOp(op, operand) if type(op) in _ARITHMETIC:
+            return [operand]
+        case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC or isinstance(op, ast.MatMult):
+            return [left, right]
+        case ast.Compare(left, ops, others) if all(type(op) in _COMPARISONS for op in ops):
+            return [left, *others]
+        case ast.Call(ast.Name(name), arguments, keywords):
+            require_known("", "function", [name], _USAGE)
+            usage, fewest, most = _USAGE[name]
+            stray = [word for word in keywords if (name, word.arg) != ("sum", "axis")]
+            if stray or not fewest <= len(arguments) <= most:
+                raise InputError("", f"{name} is used as {usage}.")
+            return arguments[:1] if name == "sum" else arguments
+    raise _not_allowed(node)
+
+
+def _walk(node: ast.AST, depth: int = 0) -> Iterator[ast.AST]:
+    if depth > DEEPEST_FORMULA:
+        raise RecursionError
+    yield node
+    for operand in _operands(node):
+        yield from _walk(operand, depth + 1)
+
+
+def _call(call: ast.Call, name: str, operands: list[Labelled], xp: ModuleType) -> Labelled:
+    if name == "sum":
+        axes = _summed_axes(call)
+        for axis in axes:
+            if axis not in operands[0].axes:
+                if not operands[0].axes:
+                    raise InputError("", f"cannot sum over {axis!r}: the value has no axes.")
+                raise unknown("", "axis of the summed value", axis, operands[0].axes)
+        return operands[0].total(axes or operands[0].axes)
+    if name == "where":
+        return elementwise(lambda test, a, b: xp.where(test != 0, a, b), *operands)
+    if name in _ONE_ARGUMENT:
+        return elementwise(getattr(xp, name), *operands)
+    pairwise = xp.minimum if name == "min" else xp.maximum
+    return elementwise(lambda *values: functools.reduce(pairwise, values), *operands)
+
+
+def _evaluate(node: ast.AST, names: Names) -> Labelled:
+    operands = [_evaluate(operand, names) for operand in _operands(node)]
+    match node:
+        case ast.Constant(value=int() | float() as value):
+            return Labelled(np.float64(value))
+        case ast.Name(name):
+            return names[name]
+        case ast.BinOp(op=ast.MatMult()):
+            return contract(names.xp, *operands)
+        case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(power))) if power < 10:
+            return elementwise(lambda base: base**power, operands[0])  # as plain products
+        case ast.UnaryOp(op=op) | ast.BinOp(op=op):
+            return elementwise(_ARITHMETIC[type(op)], *operands)
+        case ast.Compare(ops=ops):
+            tests = [
+                elementwise(_COMPARISONS[type(op)], left, right)
+                for op, left, right in zip(ops, operands, operands[1:], strict=False)
+            ]
+            return elementwise(lambda *t: functools.reduce(operator.and_, t).astype(float), *tests)
+        case ast.Call(ast.Name(name)):
+            return _call(node, name, operands, names.xp)
+    raise _not_allowed(node)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula that is known to hold only what the allow-list names."""
+
+    text: str
+    tree: ast.AST = field(compare=False, repr=False)
+    reads: tuple[str, ...] = field(compare=False, repr=False)
+
+    def evaluate(self, names: Names) -> Labelled:
+        return _evaluate(self.tree, names)
+
+    def compared_with_time(self) -> Iterator["Formula"]:
+        """Each formula that `t` is directly compared with: the times at which this one may jump."""
+        for node in _walk(self.tree):
+            sides = _operands(node) if isinstance(node, ast.Compare) else []
+            if any(isinstance(side, ast.Name) and side.id == "t" for side in sides):
+                yield from (parse(ast.unparse(side)) for side in sides)
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str) -> Formula:
+    """Check a formula's text against the allow-list."""
+    if len(text) > LONGEST_FORMULA:
+        raise InputError("", f"is longer than {LONGEST_FORMULA} characters. Name its parts.")
+    if "#" in text:  # Python would drop the rest without a word
+        raise InputError("", f"'#' is not allowed in a formula. {_ALLOWED}")
+    text = " ".join(text.split())
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text, mode="eval").body
+        reads = [node.id for node in _walk(tree) if isinstance(node, ast.Name)]
+    except InputError:
+        raise
+    except (SyntaxError, ValueError):
+        raise InputError("", f"{text!r:.80} cannot be read as a formula. {_ALLOWED}") from None
+    except (RecursionError, MemoryError):
+        raise InputError("", f"nests more than {DEEPEST_FORMULA} deep. Name its parts.") from None
+    return Formula(text, tree, tuple(dict.fromkeys(reads)))

@@ -1,0 +1,140 @@
+"""Priors, stated on the parameter's natural scale."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import model_validator
+from scipy import special
+
+from epiloom.errors import InputError
+from epiloom.model.fields import Number, Positive
+from epiloom.settings import Section
+
+
+class Law(NamedTuple):
+    """A distribution on the open interval (low, high)."""
+
+    mean: float
+    low: float
+    high: float
+    # The quantile at Φ(z), for a standard normal z, mapped to the real line: as it is if the
+    # interval has no end, by the logarithm if it has one, and by the logit if it has two.
+    unbounded_quantile: Callable[[np.ndarray], np.ndarray]
+
+
+def _normal(mean: float, sd: float) -> Law:
+    return Law(mean, -math.inf, math.inf, lambda z: mean + sd * z)
+
+
+def _lognormal(mean: float, sd: float) -> Law:
+    variance = math.log1p((sd / mean) ** 2)
+    centre = math.log(mean) - variance / 2
+    return Law(mean, 0, math.inf, lambda z: centre + math.sqrt(variance) * z)
+
+
+def _log(x: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(x, np.finfo(float).tiny))
+
+
+def _gamma(shape: float, rate: float) -> Law:
+    def log_quantile(z: np.ndarray) -> np.ndarray:
+        tail = special.ndtr(-np.abs(z))
+        below, above = special.gammaincinv(shape, tail), special.gammainccinv(shape, tail)
+        return _log(np.where(z < 0, below, above) / rate)
+
+    return Law(shape / rate, 0, math.inf, log_quantile)
+
+
+def _half_normal(scale: float) -> Law:
+    square = _gamma(1 / 2, 1 / (2 * scale**2)).unbounded_quantile
+    return Law(scale * math.sqrt(2 / math.pi), 0, math.inf, lambda z: square(z) / 2)
+
+
+def _beta(alpha: float, beta: float) -> Law:
+    def logit_quantile(z: np.ndarray) -> np.ndarray:
+        tail = special.ndtr(-np.abs(z))
+        lower, upper = special.betaincinv, special.betainccinv
+        x = np.where(z < 0, lower(alpha, beta, tail), upper(alpha, beta, tail))
+        rest = np.where(z < 0, upper(beta, alpha, tail), lower(beta, alpha, tail))
+        return _log(x) - _log(rest)
+
+    return Law(alpha / (alpha + beta), 0, 1, logit_quantile)
+
+
+def _beta_by_moments(mean: float, sd: float) -> Law:
+    size = mean * (1 - mean) / sd**2 - 1
+    if size <= 0:
+        raise InputError("", "a beta prior needs 0 < mean < 1 and sd² < mean × (1 − mean).")
+    return _beta(mean * size, (1 - mean) * size)
+
+
+def _uniform(low: float, high: float) -> Law:
+    if low >= high:
+        raise InputError("", "a uniform prior needs low < high.")
+    return Law((low + high) / 2, low, high, lambda z: special.log_ndtr(z) - special.log_ndtr(-z))
+
+
+_FORMS: dict[str, dict[tuple[str, ...], Callable[..., Law]]] = {
+    "normal": {("mean", "sd"): _normal},
+    "lognormal": {("mean", "sd"): _lognormal},
+    "gamma": {
+        ("shape", "rate"): _gamma,
+        ("mean", "sd"): lambda mean, sd: _gamma((mean / sd) ** 2, mean / sd**2),
+    },
+    "exponential": {
+        ("rate",): lambda rate: _gamma(1, rate),
+        ("mean",): lambda mean: _gamma(1, 1 / mean),
+    },
+    "halfnormal": {("scale",): _half_normal},
+    "beta": {("alpha", "beta"): _beta, ("mean", "sd"): _beta_by_moments},
+    "uniform": {("low", "high"): _uniform},
+}
+
+
+class Prior(Section):
+    """A parameter to estimate. Simulation and filtering use `value`, or else the prior's mean."""
+
+    prior: Literal["normal", "lognormal", "gamma", "exponential", "halfnormal", "beta", "uniform"]
+    mean: Number | None = None
+    sd: Positive | None = None
+    shape: Positive | None = None
+    rate: Positive | None = None
+    scale: Positive | None = None
+    alpha: Positive | None = None
+    beta: Positive | None = None
+    low: Number | None = None
+    high: Number | None = None
+    value: Number | None = None
+
+    @property
+    def arguments(self) -> dict[str, float]:
+        """The numbers that state the distribution."""
+        return self.model_dump(exclude={"prior", "value"}, exclude_none=True)
+
+    @property
+    def law(self) -> Law:
+        forms = _FORMS[self.prior]
+        for keys, build in forms.items():
+            if set(keys) == set(self.arguments):
+                return build(**self.arguments)
+        usage = ", or ".join(" and ".join(keys) for keys in forms)
+        raise InputError("", f"a {self.prior} prior takes {usage}.")
+
+    @property
+    def stated_value(self) -> float:
+        return self.law.mean if self.value is None else self.value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.prior != "normal" and self.mean is not None and self.mean <= 0:
+            raise InputError("mean", "must be positive: it is on the parameter's own scale.")
+        try:
+            law = self.law
+        except ArithmeticError:
+            raise InputError("", "has numbers too extreme to compute with.") from None
+        if not law.low <= self.stated_value <= law.high:
+            problem = f"lies outside the prior's range, {law.low:g} to {law.high:g}."
+            raise InputError("value", problem)
+        return self

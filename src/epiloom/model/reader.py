@@ -1,0 +1,125 @@
+"""Turns the values that users write into expressions, checking their shapes and names."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from epiloom.errors import InputError, listing, require_known, unknown
+from epiloom.model.axes import PRIME
+from epiloom.model.expressions import ByLevel, Constant, Expression, Function, Quantity, Range
+from epiloom.model.fields import Value
+from epiloom.model.formula import parse
+from epiloom.model.names import IN_FORMULAS
+from epiloom.model.structure import Definition
+
+DEEPEST_DEFINITION = 50
+
+
+class Reader:
+    """Collects a model's numbers and definitions as its values are read."""
+
+    def __init__(self, levels: Mapping[str, tuple[str, ...]], changing: Collection[str]) -> None:
+        self.levels = levels
+        self.changing = frozenset([*changing, "t", "N", "count"])
+        self.numbers: dict[str, np.ndarray] = {}
+        self.definitions: dict[str, Definition] = {}
+        self._reach: dict[str, frozenset[str]] = {}
+
+    def define(self, place: str, name: str, value: Value, axes: Sequence[str]) -> None:
+        """Add a parameter or an array."""
+        self.definitions[name] = Definition(name, place, self._read(place, value, axes, name))
+
+    def quantity(
+        self,
+        place: str,
+        value: Value,
+        axes: tuple[str, ...],
+        allowed: Range,
+        may_read: Collection[str] = (),
+    ) -> Quantity:
+        """A value that may read parameters, arrays and the changing names in `may_read`."""
+        expression = self._read(place, value, axes, place)
+        reads = self.reach(place, expression)
+        for name in sorted(reads & self.changing - set(may_read)):
+            meaning = f" ({IN_FORMULAS[name]})" if name in IN_FORMULAS else ""
+            advice = (
+                "Use parameters instead." if name != "count" else "Only a mean or a dispersion can."
+            )
+            raise InputError(place, f"cannot depend on {name}{meaning}. {advice}")
+        return Quantity(place, expression, axes, allowed, reads)
+
+    def reach(
+        self, place: str, expression: Expression, via: tuple[str, ...] = ()
+    ) -> frozenset[str]:
+        """Every name that an expression reads, directly or through definitions."""
+        require_known(
+            place, "name", expression.reads, [*self.definitions, *sorted(self.changing), "pi"]
+        )
+        found = set(expression.reads)
+        for name in expression.reads:
+            if name in via or len(via) > DEEPEST_DEFINITION:
+                chain = " -> ".join([*via, name])
+                raise InputError(place, f"the definitions never reach a number: {chain}.")
+            if name in self.definitions and name not in self._reach:
+                inner = self.definitions[name]
+                self._reach[name] = self.reach(inner.place, inner.expression, (*via, name))
+            found |= self._reach.get(name, frozenset())
+        return frozenset(found)
+
+    def _read(self, place: str, value: Value, axes: Sequence[str], key: str) -> Expression:
+        if isinstance(value, str):
+            try:
+                return parse(value)
+            except InputError as error:
+                raise InputError(place, error.problem) from None
+        if callable(value):
+            return Function(value)
+        if isinstance(value, float):
+            return self._constant(key, value, ())
+        axis, cells = self._by_level(place, value, axes)
+        if all(isinstance(cell, float) for cell in cells.values()):
+            self._require_complete(place, value, axes)
+            return self._constant(key, list(cells.values()), (axis,))
+        others = [other for other in axes if other != axis]
+        parts = [
+            self._read(f"{place}.{level}", cell, others, f"{key}[{index}]")
+            for index, (level, cell) in enumerate(cells.items())
+        ]
+        constants = [part for part in parts if isinstance(part, Constant)]
+        if len(constants) < len(parts) or len({part.axes for part in constants}) > 1:
+            return ByLevel(axis, tuple(parts))
+        rows = [self.numbers.pop(part.key) for part in constants]
+        return self._constant(key, rows, (axis, *constants[0].axes))
+
+    def _constant(self, key: str, numbers: Any, axes: tuple[str, ...]) -> Constant:
+        self.numbers[key] = np.array(numbers, float)
+        return Constant(key, axes)
+
+    def _require_complete(self, place: str, value: Value, axes: Sequence[str]) -> None:
+        # Names say which axis they run along. Positions do not, unless they run along them all.
+        if isinstance(value, tuple) and len(axes) > 1:
+            names = listing(axis.removesuffix(PRIME) for axis in axes)
+            raise InputError(place, f"needs a list within a list for each axis ({names}).")
+
+    def _by_level(self, place: str, value: Any, axes: Sequence[str]) -> tuple[str, dict[str, Any]]:
+        """The axis that a list or table runs along, and its entries in the order of the levels."""
+        if not axes:
+            raise InputError(place, "should be one number or formula: it has no axis to vary by.")
+        levels_of = {axis: self.levels[axis.removesuffix(PRIME)] for axis in axes}
+        if isinstance(value, tuple):
+            axis, levels = axes[0], levels_of[axes[0]]
+            if len(value) != len(levels):
+                raise InputError(
+                    place,
+                    f"has {len(value)} entries, but {axis.removesuffix(PRIME)} has {len(levels)} "
+                    f"levels ({listing(levels)}). Give one for each.",
+                )
+            return axis, dict(zip(levels, value, strict=True))
+        axis = min(axes, key=lambda axis: len(value.keys() ^ set(levels_of[axis])))
+        levels, name = levels_of[axis], axis.removesuffix(PRIME)
+        for level in value.keys() - set(levels):
+            raise unknown(place, f"level of {name}", level, levels)
+        if missing := [level for level in levels if level not in value]:
+            raise InputError(place, f"has nothing for {name} {listing(missing)}. Give every level.")
+        return axis, {level: value[level] for level in levels}

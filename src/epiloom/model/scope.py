@@ -1,0 +1,141 @@
+"""The values of a model's names and quantities at one instant, in NumPy or in JAX."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from epiloom.errors import InputError
+from epiloom.model.axes import PRIME, Labelled, contract, elementwise
+from epiloom.model.expressions import WHOLE, Expression, Quantity
+from epiloom.model.structure import Movement, Structure
+
+Guard = Callable[["Scope", Quantity, Any], Any]
+"""Given a quantity's values, returns those to use; it decides what a value out of range does."""
+
+
+def out_of_range(structure: Structure, quantity: Quantity, values: Any, when: str) -> InputError:
+    """The error for the first of `values` that lies outside the quantity's range."""
+    values = np.asarray(values)
+    cell = np.unravel_index(np.argmin(quantity.range.holds(values)), values.shape)
+    labels = [
+        f"{axis.removesuffix(PRIME)} {structure.levels[axis.removesuffix(PRIME)][index]}"
+        for axis, index, length in zip(quantity.axes, cell, values.shape, strict=False)
+        if length > 1
+    ]
+    where = f" for {', '.join(labels)}" if labels else ""
+    problem = f"is {values[cell]:.10g}{where}{when}, but must be {quantity.range.wording}."
+    return InputError(quantity.place, problem)
+
+
+def refuse(scope: "Scope", quantity: Quantity, values: Any) -> Any:
+    """The guard for concrete values."""
+    if not np.all(quantity.range.holds(values)):
+        when = f" at t = {scope['t'].values:g}" if "t" in quantity.reads else ""
+        raise out_of_range(scope.structure, quantity, values, when)
+    return values
+
+
+class Scope:
+    """Looks up names, working out each derived one at most once.
+
+    `numbers` holds the model's constants. `given` holds whichever of `t`, `N`, the compartments
+    and the latents are known, each laid out along its own axes.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        numbers: Mapping[str, Any],
+        given: Mapping[str, Any],
+        xp: ModuleType = np,
+        guard: Guard = refuse,
+    ) -> None:
+        self.structure, self.numbers, self.given = structure, dict(numbers), dict(given)
+        self.xp, self.guard = xp, guard
+        self.sizes = {axis: len(levels) for axis, levels in structure.levels.items()}
+        axes_of = structure.axes_of | {"t": (), "N": tuple(self.sizes)}
+        self._known = {name: Labelled(value, axes_of[name]) for name, value in given.items()}
+        self._known["pi"] = Labelled(np.float64(np.pi))
+        self._definitions = {definition.name: definition for definition in structure.definitions}
+
+    def also(self, given: Mapping[str, Any]) -> "Scope":
+        """A scope that knows more."""
+        return Scope(self.structure, self.numbers, {**self.given, **given}, self.xp, self.guard)
+
+    def counting(self, count: Labelled) -> "Scope":
+        """A scope in which `count` is an observation's signal."""
+        scope = self.also({})
+        scope._known["count"] = count
+        return scope
+
+    def __getitem__(self, name: str) -> Labelled:
+        if name not in self._known:
+            if name == "N":
+                counts = [self[compartment.name] for compartment in self.structure.compartments]
+                self._known[name] = elementwise(
+                    lambda *c: functools.reduce(operator.add, c), *counts
+                )
+            else:
+                definition = self._definitions[name]
+                self._known[name] = self.evaluate(definition.place, definition.expression)
+        return self._known[name]
+
+    def evaluate(self, place: str, expression: Expression) -> Labelled:
+        try:
+            with np.errstate(all="ignore"):  # the guard reports what is not finite
+                return expression.evaluate(self)
+        except InputError as error:
+            raise InputError(error.place or place, error.problem) from error.__cause__
+
+    def unguarded(self, quantity: Quantity) -> Any:
+        """A quantity's values, shaped to broadcast against its axes."""
+        value = self.evaluate(quantity.place, quantity.expression)
+        for axis in value.axes:
+            if axis.endswith(PRIME) and axis not in quantity.axes:
+                raise InputError(quantity.place, "is a matrix. Apply it to something, as in C @ I.")
+            if axis not in quantity.axes:
+                raise InputError(
+                    quantity.place,
+                    f"varies by {axis}, but must be one value for all its levels. Sum over it, "
+                    f"as in sum(N, {axis}), or list {axis} under per.",
+                )
+        return value.along(quantity.axes)
+
+    def value(self, quantity: Quantity) -> Any:
+        """A quantity's values, checked against its range."""
+        return self.guard(self, quantity, self.unguarded(quantity))
+
+    def initial_counts(self) -> dict[str, Any]:
+        counts = {}
+        for part in self.structure.compartments:
+            count = self.xp.broadcast_to(self.value(part.initial), self.structure.shape(part.axes))
+            counts[part.name] = count.round() if part.initial.range is WHOLE else count
+        return counts
+
+    def rate(self, flow: Movement) -> Any:
+        """A flow's rate per person in its source, or per day if it has none."""
+        rate = self.unguarded(flow.rate)
+        if flow.source and flow.rate.reads & self.structure.populations:
+            # Dividing by an empty stratum is harmless where there is nobody to move.
+            rate = self.xp.where(self[flow.source].values == 0, 0.0, rate)
+        rate = self.guard(self, flow.rate, rate)
+        return rate * self._prevalence(flow).along(flow.rate.axes) if flow.by else rate
+
+    def _prevalence(self, flow: Movement) -> Labelled:
+        """The sum over j of contacts[i][j] I[j] / N[j], taken one axis at a time."""
+        terms = [
+            self[name].values * self.value(weight) if weight else self[name].values
+            for name, weight in flow.by
+        ]
+        everyone = self["N"]
+        share = 1 / self.xp.where(everyone.values == 0, 1.0, everyone.values)
+        prevalence = Labelled(functools.reduce(operator.add, terms) * share, everyone.axes)
+        for axis in self.structure.axes:
+            if axis.contacts:
+                contacts = Labelled(self.value(axis.contacts), axis.contacts.axes)
+                prevalence = contract(self.xp, contacts, prevalence)
+        return prevalence
