@@ -1,0 +1,1 @@
+"""Turns a model into steps in time, and into a `StateSpace`."""

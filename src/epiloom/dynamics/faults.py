@@ -1,0 +1,76 @@
+"""Finds out why one particle's step gave NaN, by taking it again with every value watched."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from epiloom.dynamics.schedule import Step
+from epiloom.dynamics.system import Numbers, State, System, nan_if_out_of_range
+from epiloom.errors import InputError
+from epiloom.model.expressions import Quantity
+from epiloom.model.scope import Scope, out_of_range
+
+
+def _values_out_of_range(
+    system: System, key: Array, state: State, numbers: Numbers, step: Step
+) -> list[InputError]:
+    found = []
+
+    def note(quantity: Quantity, values: Array, time: Array) -> None:
+        when = "" if np.isnan(time) else f" at t = {float(time):.6g}"
+        found.append(out_of_range(system.structure, quantity, values, when))
+
+    def watch(scope: Scope, quantity: Quantity, values: Array) -> Array:
+        # A solver's trial states may be out of range themselves; they prove nothing.
+        at_fault = ~jnp.all(quantity.range.holds(values))
+        for name in system.structure.populations & scope.given.keys():
+            at_fault &= jnp.all(scope.given[name] >= 0)
+        time = scope.given.get("t", jnp.nan)
+        report = functools.partial(
+            jax.debug.callback, functools.partial(note, quantity), values, time
+        )
+        lax.cond(at_fault, report, lambda: None)
+        return nan_if_out_of_range(scope, quantity, values)
+
+    watched = replace(system, guard=watch)
+    jax.block_until_ready(jax.jit(watched.initial)(key, numbers))
+    jax.effects_barrier()
+    if not found:
+        after = jax.jit(watched.advance)(key, state, numbers, step)
+        jax.block_until_ready(jax.jit(watched.moments)(after, numbers, step))
+        jax.effects_barrier()
+    return found
+
+
+def _fastest_flow(system: System, state: State, numbers: Numbers, step: Step) -> str:
+    structure = system.structure
+    visible = jax.device_get(system.describe(state, numbers)) | {"t": np.float64(step.start)}
+    scope = Scope(structure, jax.device_get(numbers), visible, guard=lambda _, __, values: values)
+    rates: dict[str, Any] = {
+        f"flows.{f.name}": np.max(scope.rate(f)) for f in structure.flows if f.source
+    }
+    for stream in structure.streams:
+        if stream.delay:
+            rates[f"observations.{stream.name}.delay"] = stream.stages / np.min(
+                scope.value(stream.delay)
+            )
+    if not rates:
+        return ""
+    place = max(rates, key=rates.__getitem__)
+    return f" The fastest is {place}, at {rates[place]:.3g} per person and day."
+
+
+def explain(system: System, key: Array, state: State, numbers: Numbers, step: Step) -> str:
+    """What went wrong in this step, and where in the model."""
+    if found := _values_out_of_range(system, key, state, numbers, step):
+        return str(found[0])
+    return (
+        f"the model cannot be followed past t = {float(step.start):.6g}: a count overflows, or a "
+        "flow is too fast to solve for or drains an empty compartment. Check that rates are per "
+        f"person and per day.{_fastest_flow(system, state, numbers, step)}"
+    )
