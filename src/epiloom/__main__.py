@@ -1,0 +1,3 @@
+from epiloom.cli.main import app
+
+app(prog_name="epiloom")

@@ -1,0 +1,1 @@
+"""The verbs that users call and the results that they hold."""

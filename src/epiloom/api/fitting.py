@@ -1,0 +1,155 @@
+"""`fit`: parameters and states, given data."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from epiloom.api.filter_result import Summary
+from epiloom.api.filtering import result_of, warn_of
+from epiloom.api.inputs import Observed, observe, require_model
+from epiloom.api.labels import SHOWN_LEVELS, statistic_names
+from epiloom.data.tables import Source
+from epiloom.dynamics.prepare import prepare
+from epiloom.errors import InputError
+from epiloom.filtering.summaries import weighted_statistics
+from epiloom.inference.liu_west import posterior_of, run_liu_west
+from epiloom.inference.posterior import Posterior
+from epiloom.model.model import Model
+from epiloom.numerics.keys import seed_key
+from epiloom.numerics.loops import Progress
+from epiloom.settings import LiuWest, ParticleFilter
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A model fitted to data.
+
+    Attributes:
+        seed: The seed that gave it.
+        conditional_log_likelihood: Each row's, given the rows before, averaged over parameters.
+        ess: The effective sample size after each row.
+        warnings: Reasons not to trust the fit.
+        summarise: Gives the `Summary` of states, fitted values and predictions by row.
+    """
+
+    observed: Observed
+    draws: Posterior
+    seed: int
+    conditional_log_likelihood: xr.DataArray
+    ess: xr.DataArray
+    warnings: tuple[str, ...]
+    summarise: Callable[..., Summary]
+
+    def __repr__(self) -> str:
+        heading = f"Fitted by {self.method} with {len(self.draws):,} particles"
+        if not self.model.priors:
+            return f"{heading}: the state only, since no parameter has a prior"
+        table = self.parameters.drop(columns=["ess", "rhat"])
+        return f"{heading}\n{table.to_string(index=False, float_format='{:.4g}'.format)}"
+
+    @property
+    def model(self) -> Model:
+        """The model, whose `fit` and `filter` hold the settings that were used."""
+        return self.observed.model
+
+    @property
+    def method(self) -> str:
+        return self.model.fit.method
+
+    @property
+    def log_likelihood(self) -> float:
+        """Averaged over the prior: an approximation of the model's evidence."""
+        return float(self.conditional_log_likelihood.values.sum())
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        """Draws of each estimated parameter, over `chain` and `draw`."""
+        draws = self.draws.parameters
+        variables = {name: (("chain", "draw"), draws[name][None]) for name in self.model.priors}
+        return xr.Dataset(variables, {"chain": [0], "draw": np.arange(len(self.draws))})
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """A row for each estimated parameter. `ess` is the least that the filter had at any row."""
+        equal = np.full(len(self.draws), 1 / len(self.draws))
+        rows = [
+            [name, *weighted_statistics(self.draws.parameters[name], equal, SHOWN_LEVELS)]
+            for name in self.model.priors
+        ]
+        table = pd.DataFrame(rows, columns=["name", *statistic_names(SHOWN_LEVELS)])
+        return table.assign(ess=float(self.ess.min().round()), rhat=np.nan)
+
+    @property
+    def states(self) -> xr.Dataset:
+        """Compartments and latents given the data up to each row; see `Summary`."""
+        return self.summarise().states
+
+    @property
+    def predictions(self) -> xr.Dataset:
+        """Each observation given the earlier rows only; see `Summary`."""
+        return self.summarise().predictions
+
+    def plot(self) -> "Figure":
+        """The data beside their filtered expected values."""
+        from epiloom.report.plots import fans
+
+        return fans(self.summarise().fitted, observed=self.observed.dataset)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its model and data, to a netCDF file that `load_fit` reads."""
+        from epiloom.api.storage import save_fit
+
+        save_fit(self, Path(path))
+
+
+def fit(
+    model: Model,
+    data: Source,
+    method: LiuWest | str | None = None,
+    *,
+    filter: ParticleFilter | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Fit:
+    """Estimate the parameters that have priors, and the state at the last row.
+
+    `method` and `filter` are by default the model's own `[fit]` and `[filter]`.
+    """
+    require_model(model)
+    chosen = {"fit.method" if isinstance(method, str) else "fit": method, "filter": filter}
+    model = model.set({key: value for key, value in chosen.items() if value is not None})
+    observed = observe(model, data)
+    prepared = prepare(model, observed.timeline)
+    run = run_liu_west(
+        prepared.space,
+        model.priors,
+        model.fit,
+        model.filter,
+        seed_key(seed, "fit"),
+        prepared.numbers,
+        prepared.schedule.steps,
+        observed.by_step(prepared.schedule),
+        progress,
+    )
+    result = result_of(run, seed, prepared, observed)
+    if result.collapse:
+        raise InputError("", result.collapse.message)
+    warn_of(result.warnings)
+    return Fit(
+        observed=observed,
+        draws=posterior_of(run),
+        seed=result.seed,
+        conditional_log_likelihood=result.conditional_log_likelihood,
+        ess=result.ess,
+        warnings=result.warnings,
+        summarise=result.summarise,
+    )

@@ -1,0 +1,88 @@
+"""Puts names on arrays, and lays labelled arrays out as tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from epiloom.data.timeline import Timeline
+from epiloom.dynamics.wiring import hidden_axes
+from epiloom.model.model import Model
+
+SHOWN_LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The times of a run's rows, and the axes of each of its variables."""
+
+    times: np.ndarray
+    axes_of: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Model, timeline: Timeline) -> "Labels":
+        structure = model.resolved.structure
+        return cls(timeline.labels, structure.axes_of | hidden_axes(structure), structure.levels)
+
+    def dataset(self, tree: Any, leading: Sequence[str], bare_name: str = "state") -> xr.Dataset:
+        """A pytree of arrays that all begin with the `leading` dimensions."""
+        arrays = {
+            jax.tree_util.keystr(path, simple=True, separator=".") or bare_name: values
+            for path, values in jax.tree.leaves_with_path(tree)
+        }
+        variables = {}
+        for name in [name for name in self.axes_of if name in arrays] or arrays:
+            unnamed = [f"{name}_{index}" for index in range(np.ndim(arrays[name]) - len(leading))]
+            variables[name] = ((*leading, *self.axes_of.get(name, unnamed)), arrays[name])
+        dataset = xr.Dataset(variables)
+        coordinates = {axis: list(levels) for axis, levels in self.levels.items()}
+        for dimension in {"time", "draw"} & set(dataset.dims):
+            size = dataset.sizes[dimension]
+            dataset.coords[dimension] = (
+                self.times[:size] if dimension == "time" else np.arange(size)
+            )
+        return dataset.assign_coords({a: c for a, c in coordinates.items() if a in dataset.dims})
+
+
+def statistic_names(levels: Sequence[float]) -> list[str]:
+    return ["mean", "sd", *(f"q{level:.10g}" for level in levels)]
+
+
+def summary_of_draws(draws: xr.Dataset) -> xr.Dataset:
+    """The statistics that a filter reports, of equally weighted draws."""
+    quantiles = draws.quantile(SHOWN_LEVELS, "draw", method="inverted_cdf", skipna=False)
+    parts = [draws.mean("draw", skipna=False), draws.std("draw", skipna=False)]
+    parts += [quantiles.sel(quantile=level, drop=True) for level in SHOWN_LEVELS]
+    return xr.concat(parts, pd.Index(statistic_names(SHOWN_LEVELS), name="statistic"))
+
+
+def summary_table(summaries: xr.Dataset) -> pd.DataFrame:
+    """A row for each variable, time and cell, and a column for each statistic."""
+    statistics = list(summaries["statistic"].values)
+    tables = [
+        values.to_dataset("statistic").to_dataframe().reset_index().assign(name=name)
+        for name, values in summaries.items()
+    ]
+    table = pd.concat(tables).dropna(subset=statistics, how="all")
+    axes = [dim for dim in summaries.dims if dim not in ("time", "statistic")]
+    return table[["name", "time", *axes, *statistics]].reset_index(drop=True)
+
+
+def draws_table(draws: xr.Dataset) -> pd.DataFrame:
+    """A row for each draw, time and cell, and a column for each variable.
+
+    A variable that lacks an axis stands in that axis's first level only, and is blank in the
+    others, so that adding up a column never counts anybody twice.
+    """
+    axes = [str(dim) for dim in draws.dims if dim not in ("draw", "time")]
+    spread = {}
+    for name, values in draws.items():
+        for axis in set(axes) - set(values.dims):
+            values = values.where(draws[axis] == draws[axis].values[0])
+        spread[name] = values
+    return draws.assign(spread).to_dataframe(["draw", "time", *axes]).reset_index()

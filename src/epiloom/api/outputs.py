@@ -1,0 +1,70 @@
+"""The files that the commands write."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from epiloom.api.filter_result import FilterResult
+from epiloom.api.fitting import Fit
+from epiloom.api.forecasting import Forecast
+from epiloom.api.inputs import Observed
+from epiloom.api.labels import draws_table, summary_table
+from epiloom.data.files import write_csv, write_text
+
+_BY_ROW = ("summary.json", "states.csv", "predictions.csv", "diagnostics.csv")
+FILES = {
+    "simulate": ("simulation.csv",),
+    "filter": _BY_ROW,
+    "fit": ("parameters.csv", "fit.nc", *_BY_ROW),
+    "forecast": ("forecast.csv", "forecast_draws.csv", "parameters.csv", "fit.nc", *_BY_ROW),
+}
+
+
+def write_simulation(runs: xr.Dataset, folder: Path) -> None:
+    table = draws_table(runs)
+    if "date" in table:
+        table.insert(2, "date", table.pop("date"))
+    write_csv(table, folder / "simulation.csv")
+
+
+def _summary(observed: Observed, result: FilterResult | Fit) -> str:
+    model = observed.model
+    summary: dict[str, Any] = {
+        "log_likelihood": result.log_likelihood,
+        "lowest_ess": float(result.ess.min()),
+        "warnings": result.warnings,
+        "seed": result.seed,
+        "filter": model.filter.model_dump(),
+    }
+    if isinstance(result, Fit):
+        summary |= {"method": result.method, "fit": model.fit.model_dump()}
+    elif result.collapse:
+        time = observed.timeline.times[len(result.ess) - 1]
+        when = observed.timeline.clock.name(time) if observed.series.dated else time
+        summary["collapse"] = {"time": when, "streams": result.collapse.streams}
+    # JSON has no word for infinity, but readers take this number for it.
+    return json.dumps(summary, indent=2).replace("-Infinity", "-1e999", 1) + "\n"
+
+
+def write_results(
+    past: FilterResult | Fit, ahead: Forecast | None, folder: Path, title: str | None
+) -> None:
+    """The files of `filter`, `fit` or `forecast`, and with a `title` the report."""
+    assert past.observed is not None
+    rows = xr.merge([past.conditional_log_likelihood, past.ess])
+    write_text(_summary(past.observed, past), folder / "summary.json")
+    write_csv(summary_table(past.states), folder / "states.csv")
+    write_csv(summary_table(past.predictions), folder / "predictions.csv")
+    write_csv(rows.to_dataframe().reset_index(), folder / "diagnostics.csv")
+    if isinstance(past, Fit):
+        write_csv(past.parameters, folder / "parameters.csv")
+        past.save(folder / "fit.nc")
+    if ahead:
+        write_csv(ahead.to_hubverse(), folder / "forecast.csv")
+        write_csv(draws_table(ahead.draws), folder / "forecast_draws.csv")
+    if title:
+        from epiloom.api.reporting import report  # Matplotlib takes a second to load
+
+        write_text(report(title, past.observed, past, ahead), folder / "report.html")

@@ -1,0 +1,50 @@
+"""`simulate`: independent runs of a model."""
+
+import xarray as xr
+from pydantic import Field
+
+from epiloom.api.inputs import require_model
+from epiloom.api.labels import Labels
+from epiloom.data.timeline import regular_timeline
+from epiloom.dynamics.prepare import prepare
+from epiloom.dynamics.schedule import reporting
+from epiloom.dynamics.simulation import sample_paths
+from epiloom.model.fields import Days
+from epiloom.model.model import Model
+from epiloom.numerics.keys import seed_key
+from epiloom.numerics.loops import Progress
+from epiloom.settings import Section
+
+
+class _Request(Section):
+    days: Days
+    draws: int = Field(ge=1)
+    every: Days
+
+
+def simulate(
+    model: Model,
+    days: float = 100,
+    draws: int = 1,
+    *,
+    every: float = 1,
+    dynamics: str | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> xr.Dataset:
+    """Run a model at its stated values, with a row at the start and then one `every` days.
+
+    The result has each compartment, latent, flow and observation, over `draw`, `time` and its
+    own axes. A flow is the number who moved since the row before. Where the model's `start` is a
+    date, `date` is a coordinate too.
+    """
+    require_model(model)
+    request = _Request(days=days, draws=draws, every=every)
+    model = model.set(dynamics=dynamics) if dynamics else model
+    timeline = regular_timeline(reporting(model), model.start, request.days, request.every)
+    prepared = prepare(model, timeline, count_flows=True)
+    paths = sample_paths(prepared, seed_key(seed, "simulate"), request.draws, progress=progress)
+    runs = Labels.of(model, timeline).dataset(paths, ("draw", "time"))
+    if timeline.clock.zero is None:
+        return runs
+    return runs.assign_coords(time=timeline.times, date=("time", timeline.labels))

@@ -1,0 +1,216 @@
+"""The commands. Each imports the library only when it runs, so that `--help` is quick."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import epiloom
+from epiloom.cli.terminal import bar, plain_messages
+from epiloom.errors import InputError
+
+app = typer.Typer(
+    help="Describe an epidemic once; simulate it, fit it to surveillance data and forecast.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A TOML model file.")]
+DataPath = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of counts.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Change a parameter, a table or a key, such as beta=0.3 or data.until=2025-01-04.",
+    ),
+]
+Dynamics = Annotated[str | None, typer.Option(help="ode or discrete, in place of the model's.")]
+Filter = Annotated[str | None, typer.Option("--filter", help="The filter: particle.")]
+Method = Annotated[str | None, typer.Option(help="The way of fitting: liu-west.")]
+Particles = Annotated[int | None, typer.Option(help="How many. [default: the model's, or 10000]")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Folder = Annotated[Path, typer.Option("--out", help="The folder to write to.")]
+Report = Annotated[bool, typer.Option(help="Whether to write report.html.")]
+OUT = Path("out")
+
+# The key of the model file that each option stands for.
+KEYS = {
+    "dynamics": "dynamics",
+    "filter": "filter.method",
+    "particles": "filter.particles",
+    "method": "fit.method",
+    "horizon": "forecast.horizon",
+    "draws": "forecast.draws",
+}
+
+
+def _parsed(change: str) -> tuple[str, Any]:
+    name, equals, text = (part.strip() for part in change.partition("="))
+    if not (name and equals and text):
+        raise InputError(f"--set {change}", "should be NAME=VALUE, such as beta=0.3.")
+    try:
+        return name, tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name, text  # a formula, a path or a code such as 06
+
+
+def _load(path: Path, changes: list[str] | None, **options: Any) -> "epiloom.Model":
+    given = {KEYS[option]: value for option, value in options.items() if value is not None}
+    return epiloom.load(path, dict(map(_parsed, changes or [])) | given)
+
+
+def _spare_inputs(out: Path, names: Sequence[str], *inputs: Path) -> None:
+    for name in names:
+        if any((out / name).resolve() == path.resolve() for path in inputs):
+            raise InputError(
+                str(out / name), "is an input, and would be overwritten. Change --out."
+            )
+
+
+def _wrote(out: Path, names: Sequence[str]) -> None:
+    typer.echo(f"Wrote to {out}: {', '.join(names)}")
+
+
+@app.command()
+@plain_messages()
+def check(
+    model: ModelPath,
+    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="Counts to read.")] = None,
+    dynamics: Dynamics = None,
+    changes: Changes = None,
+) -> None:
+    """Show how a model and its data are understood, and any fault."""
+    with bar("Checking"):
+        checked = epiloom.check(_load(model, changes, dynamics=dynamics), data)
+    typer.echo(checked)
+
+
+@app.command()
+@plain_messages()
+def simulate(
+    model: ModelPath,
+    days: Annotated[float, typer.Option(help="How long to run for.")] = 100,
+    draws: Annotated[int, typer.Option(help="How many independent runs.")] = 1,
+    every: Annotated[float, typer.Option(help="Days between rows.")] = 1,
+    dynamics: Dynamics = None,
+    changes: Changes = None,
+    seed: Seed = 0,
+    out: Folder = OUT,
+) -> None:
+    """Run a model at its stated values."""
+    from epiloom.api import outputs
+
+    _spare_inputs(out, outputs.FILES["simulate"], model)
+    loaded = _load(model, changes, dynamics=dynamics)
+    with bar("Simulating") as progress:
+        runs = epiloom.simulate(loaded, days, draws, every=every, seed=seed, progress=progress)
+    with bar("Writing"):
+        outputs.write_simulation(runs, out)
+    _wrote(out, outputs.FILES["simulate"])
+
+
+def _analyse(
+    command: str,
+    model_path: Path,
+    data: Path,
+    model: "epiloom.Model",
+    seed: int,
+    out: Path,
+    report: bool,
+) -> None:
+    """Filter or fit, forecast if that is the command, and write it all."""
+    from epiloom.api import outputs
+
+    names = outputs.FILES[command] + ("report.html",) * report
+    _spare_inputs(out, names, model_path, data)
+    ahead = None
+    with bar("Filtering" if command == "filter" else "Fitting") as progress:
+        verb = epiloom.filter if command == "filter" else epiloom.fit
+        past = verb(model, data, seed=seed, progress=progress)
+    if command == "forecast":
+        with bar("Forecasting") as progress:
+            ahead = epiloom.forecast(past, seed=seed, progress=progress)
+    with bar("Summarising") as progress:
+        past.summarise(progress=progress)
+    with bar("Writing"):
+        outputs.write_results(past, ahead, out, f"{model_path.name}: {command}" if report else None)
+    typer.echo(past)
+    _wrote(out, names)
+
+
+@app.command()
+@plain_messages()
+def filter(
+    model: ModelPath,
+    data: DataPath,
+    filter_name: Filter = None,
+    particles: Particles = None,
+    dynamics: Dynamics = None,
+    changes: Changes = None,
+    seed: Seed = 0,
+    out: Folder = OUT,
+    report: Report = True,
+) -> None:
+    """Find the likelihood and the hidden states, at the model's stated values."""
+    loaded = _load(model, changes, dynamics=dynamics, filter=filter_name, particles=particles)
+    _analyse("filter", model, data, loaded, seed, out, report)
+
+
+@app.command()
+@plain_messages()
+def fit(
+    model: ModelPath,
+    data: DataPath,
+    method: Method = None,
+    filter_name: Filter = None,
+    particles: Particles = None,
+    dynamics: Dynamics = None,
+    changes: Changes = None,
+    seed: Seed = 0,
+    out: Folder = OUT,
+    report: Report = True,
+) -> None:
+    """Estimate the parameters that have priors."""
+    loaded = _load(
+        model, changes, dynamics=dynamics, filter=filter_name, particles=particles, method=method
+    )
+    _analyse("fit", model, data, loaded, seed, out, report)
+
+
+@app.command()
+@plain_messages()
+def forecast(
+    model: ModelPath,
+    data: DataPath,
+    horizon: Annotated[
+        int | None, typer.Option(help="Reporting periods ahead. [default: the model's, or 4]")
+    ] = None,
+    draws: Annotated[
+        int | None, typer.Option(help="How many paths. [default: the model's, or 4000]")
+    ] = None,
+    method: Method = None,
+    filter_name: Filter = None,
+    particles: Particles = None,
+    dynamics: Dynamics = None,
+    changes: Changes = None,
+    seed: Seed = 0,
+    out: Folder = OUT,
+    report: Report = True,
+) -> None:
+    """Fit a model, and forecast its next reports."""
+    loaded = _load(
+        model,
+        changes,
+        dynamics=dynamics,
+        filter=filter_name,
+        particles=particles,
+        method=method,
+        horizon=horizon,
+        draws=draws,
+    )
+    _analyse("forecast", model, data, loaded, seed, out, report)

@@ -1,0 +1,1 @@
+"""Forecasts from any posterior, and the format that hubs take them in."""

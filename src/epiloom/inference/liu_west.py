@@ -1,0 +1,91 @@
+"""Liu and West's filter (2001): every particle carries parameters of its own.
+
+After each observation the parameters shrink towards their mean and are jittered, by amounts that
+keep the cloud's mean and covariance. The result is approximate, since that move is not the model's.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from epiloom.filtering.run import ParticleRun
+from epiloom.inference.charts import Chart, chart_of, natural
+from epiloom.inference.posterior import Posterior
+from epiloom.model.priors import Prior
+from epiloom.numerics import draws
+from epiloom.numerics.batch import member
+from epiloom.numerics.keys import child, uniform
+from epiloom.numerics.loops import Progress
+from epiloom.numerics.resampling import systematic
+from epiloom.settings import LiuWest, ParticleFilter
+from epiloom.state_space import Carrier, StateSpace, Tree, with_own_parameters
+
+
+class _Shared(NamedTuple):
+    fixed: dict[str, Tree]
+    charts: dict[str, Chart]
+    shrinkage: float
+    jitter_floor: float
+
+
+def _from_prior(key: Array, shared: _Shared) -> dict[str, Array]:
+    return {name: draws.normal(child(key, name)) for name in shared.charts}
+
+
+def _values(shared: _Shared, coordinates: dict[str, Array]) -> dict[str, Array]:
+    return {name: natural(shared.charts[name], value) for name, value in coordinates.items()}
+
+
+def _parameters(shared: _Shared, coordinates: dict[str, Array]) -> dict[str, Tree]:
+    return shared.fixed | _values(shared, coordinates)
+
+
+def _move(key: Array, particles: Carrier, weights: Array, shared: _Shared) -> Carrier:
+    cloud = jnp.stack(list(particles.own.values()))
+    mean = (cloud @ weights)[:, None]
+    jitter = (1 - shared.shrinkage**2) * ((cloud - mean) * weights) @ (cloud - mean).T
+    jitter += jnp.diag(jnp.maximum(shared.jitter_floor - jnp.diag(jitter), 0))
+    variances, directions = jnp.linalg.eigh(jitter)
+    root = directions * jnp.sqrt(jnp.maximum(variances, 0))
+    moved = mean + shared.shrinkage * (cloud - mean) + root @ draws.normal(key, cloud.shape)
+    return particles._replace(own=dict(zip(particles.own, moved, strict=True)))
+
+
+def run_liu_west(
+    space: StateSpace,
+    priors: Mapping[str, Prior],
+    method: LiuWest,
+    settings: ParticleFilter,
+    key: Array,
+    parameters: dict[str, Tree],
+    steps: Tree,
+    observations: Tree,
+    progress: Progress | None = None,
+) -> ParticleRun:
+    """Filter with each of `priors` in place of the entry of `parameters` that it names."""
+    shared = _Shared(
+        fixed=parameters,
+        charts={name: chart_of(prior) for name, prior in priors.items()},
+        shrinkage=(3 * method.discount - 1) / (2 * method.discount),
+        jitter_floor=method.jitter_floor,
+    )
+    carrying = with_own_parameters(space, _parameters, _from_prior)
+    move = _move if priors else None
+    return ParticleRun(carrying, settings, key, shared, steps, observations, move, progress)
+
+
+@jax.jit
+def _resampled(key: Array, particles: Carrier, log_weights: Array, shared: _Shared) -> Carrier:
+    parents = systematic(uniform(child(key, 0)), jnp.exp(log_weights))
+    chosen = member(particles, parents[jnp.argsort(uniform(child(key, 1), parents.shape))])
+    return chosen._replace(own=_values(shared, chosen.own))
+
+
+def posterior_of(run: ParticleRun) -> Posterior:
+    """The last cloud of a run as equally weighted draws."""
+    key, shared = child(run.problem.key, "posterior"), run.problem.parameters
+    chosen = jax.device_get(_resampled(key, run.last.particles, run.last.log_weights, shared))
+    return Posterior(chosen.own, chosen.state)
