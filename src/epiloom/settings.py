@@ -89,17 +89,19 @@ class ParticleFilter(Section):
     """
 
     method: Literal["particle"] = "particle"
-    particles: int = Field(10_000, ge=1)
-    resample_below: float = Field(0.5, ge=0, le=1)
+    particles: int = Field(default=10_000, ge=1)
+    resample_below: float = Field(default=0.5, ge=0, le=1)
 
 
 class LiuWest(Section):
     """Fitting by a particle filter whose particles carry parameters; `[fit]` in a model file.
 
-    A lower `discount` moves the parameters further at each observation. `jitter_floor` is the
-    least variance of that move, as a share of the prior's variance.
+    The parameters are jittered after each resampling or, as in ConfigurableEpi, each observation.
+    A lower `discount` moves them further. `jitter_floor` is the least variance of a move, as a
+    share of the prior's variance.
     """
 
     method: Literal["liu-west"] = "liu-west"
-    discount: float = Field(0.95, ge=1 / 3, le=1)
-    jitter_floor: float = Field(0.001, ge=0, le=1)
+    discount: float = Field(default=0.95, ge=1 / 3, le=1)
+    jitter_floor: float = Field(default=0.001, ge=0, le=1)
+    move_after: Literal["resampling", "observation"] = "resampling"

@@ -16,9 +16,9 @@ from epiloom.api.inputs import Observed, observe, require_model
 from epiloom.api.labels import SHOWN_LEVELS, statistic_names
 from epiloom.data.tables import Source
 from epiloom.dynamics.prepare import prepare
-from epiloom.errors import InputError
+from epiloom.errors import InputError, listing
 from epiloom.filtering.summaries import weighted_statistics
-from epiloom.inference.liu_west import posterior_of, run_liu_west
+from epiloom.inference.liu_west import held_by_floor, posterior_of, run_liu_west
 from epiloom.inference.posterior import Posterior
 from epiloom.model.model import Model
 from epiloom.numerics.keys import seed_key
@@ -143,13 +143,20 @@ def fit(
     result = result_of(run, seed, prepared, observed)
     if result.collapse:
         raise InputError("", result.collapse.message)
-    warn_of(result.warnings)
+    doubts = result.warnings
+    if pinned := held_by_floor(run):
+        doubts += (
+            f"The data pin {listing(pinned)} far more tightly than the prior does. Liu-West is "
+            "least accurate there: its jitter widens the intervals and can shift the estimates. "
+            "Fit again with narrower priors.",
+        )
+    warn_of(doubts)
     return Fit(
         observed=observed,
         draws=posterior_of(run),
         seed=result.seed,
         conditional_log_likelihood=result.conditional_log_likelihood,
         ess=result.ess,
-        warnings=result.warnings,
+        warnings=doubts,
         summarise=result.summarise,
     )

@@ -132,7 +132,7 @@ def _analyse(
     with bar("Filtering" if command == "filter" else "Fitting") as progress:
         verb = epiloom.filter if command == "filter" else epiloom.fit
         past = verb(model, data, seed=seed, progress=progress)
-    if command == "forecast":
+    if command == "forecast" and isinstance(past, epiloom.Fit):
         with bar("Forecasting") as progress:
             ahead = epiloom.forecast(past, seed=seed, progress=progress)
     with bar("Summarising") as progress:

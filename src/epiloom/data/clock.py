@@ -6,19 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from epiloom.errors import InputError
+
 Moment = float | datetime.date
-EPOCH = datetime.date(1970, 1, 1)
+_EPOCH = datetime.date(1970, 1, 1)
 _SECONDS_A_DAY = 86_400
 
 TOLERANCE = 1e-6
 """Days. Times closer than this are the same time."""
 
 
-def as_days(moment: Moment, dated: bool) -> float | None:
-    """A date as days since 1970 or a number as it is; None if the data have the other kind."""
-    if isinstance(moment, datetime.date):
-        return float((moment - EPOCH).days) if dated else None
-    return None if dated else moment
+def as_days(place: str, moment: Moment, dated: bool) -> float:
+    """A date as days since 1970, or a number as it is. It must be of the data's own kind."""
+    if isinstance(moment, datetime.date) != dated:
+        raise InputError(
+            place, f"should be a {'date' if dated else 'number'}, as the data's times are."
+        )
+    return float((moment - _EPOCH).days) if isinstance(moment, datetime.date) else moment
 
 
 @dataclass(frozen=True)

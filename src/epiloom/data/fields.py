@@ -12,7 +12,7 @@ from epiloom.errors import InputError
 
 
 def _as_moment(value: Any) -> Moment:
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
         return float(value)
     try:
         return datetime.date.fromisoformat(str(value).removesuffix(" 00:00:00"))

@@ -3,9 +3,10 @@
 import csv
 import io
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,93 +14,111 @@ import pandas as pd
 from epiloom.data.files import read_text
 from epiloom.errors import InputError, require_known
 
-Source = str | os.PathLike[str] | pd.DataFrame
-MISSING = ("", "na", "n/a", "nan", "null")
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+_MISSING = {"", "na", "n/a", "nan", "null"}
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell.strip()
+    # A column of whole numbers gains decimal points as soon as it has a gap.
+    return "" if pd.isna(cell) is True else str(cell).removesuffix(".0")
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows under named columns. The index numbers them as the user sees them."""
+    """Cells under a header. Pandas would cost more here than filtering 1,000 particles does."""
 
     name: str
-    frame: pd.DataFrame
-    row_word: str = "row"
+    header: Sequence[str]
+    cells: np.ndarray  # of objects, (row, column)
+    row_names: np.ndarray  # as the user sees them
+    row_word: str = "line"
 
-    def place(self, row: Any) -> str:
-        return f"{self.name}, {self.row_word} {row}"
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, {self.row_word} {self.row_names[row]}"
 
     def keep(self, rows: Any) -> "Table":
-        return replace(self, frame=self.frame.loc[rows])
+        return replace(self, cells=self.cells[rows], row_names=self.row_names[rows])
 
-    def text(self, column: str) -> pd.Series:
+    def text(self, column: str) -> np.ndarray:
         """A column as text, empty where a cell is."""
-        require_known(self.name, "column", [column], self.frame.columns)
-        cells = self.frame[column]
-        if isinstance(cells, pd.DataFrame):
+        require_known(self.name, "column", [column], self.header)
+        if self.header.count(column) > 1:
             raise InputError(self.name, f"has two columns named {column!r}. Rename one.")
-        if cells.dtype.kind == "f":  # whole numbers that gained a decimal point by way of a gap
-            cells = cells.convert_dtypes()
-        return cells.astype("str").fillna("").str.strip()
+        return np.array(
+            [_as_text(cell) for cell in self.cells[:, self.header.index(column)]], object
+        )
 
-    def refuse(self, column: str, bad: pd.Series, problem: str) -> None:
+    def refuse(self, column: str, bad: np.ndarray, problem: str) -> None:
         """Raise for the first cell of `column` that is `bad`, if any is."""
         if bad.any():
-            row = bad.idxmax()
-            raise InputError(self.place(row), f"{column} is {self.text(column)[row]!r}, {problem}")
+            row = int(bad.argmax())
+            raise InputError(
+                self.place(row), f"{column} is {self.text(column)[row]!r:.80}, {problem}"
+            )
 
-    def numbers(self, column: str) -> pd.Series:
+    def numbers(self, column: str) -> np.ndarray:
         """A column as finite numbers, NaN where a value is missing."""
         text = self.text(column)
         values = pd.to_numeric(text, errors="coerce").astype(float)
-        bad = ~np.isfinite(values) & ~text.str.lower().isin(MISSING)
+        bad = ~np.isfinite(values)
+        bad[bad] = [cell.lower() not in _MISSING for cell in text[bad]]
         self.refuse(column, bad, "which is not a plain number. Leave a missing value blank.")
         return values
 
 
-def read_cells(path: Path) -> pd.DataFrame:
-    """Every cell of a delimited file as text, indexed by line, without the empty lines."""
+def read_cells(path: Path) -> Table:
+    """Every line of a delimited file that is not empty, under numbered columns."""
     text = read_text(path)
-    skipped = text[: len(text) - len(text.lstrip())].count("\n")
     try:
-        dialect = csv.Sniffer().sniff(text.split("\n", skipped + 1)[skipped], delimiters=",;\t|")
-        cells = pd.read_csv(
-            io.StringIO(text),
-            sep=dialect.delimiter,
-            skiprows=skipped,
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
+        dialect = csv.Sniffer().sniff(text.lstrip("\n").partition("\n")[0], delimiters=",;\t|")
+        reader = csv.reader(
+            io.StringIO(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True
         )
-    except (csv.Error, ValueError) as error:
+        lines = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+    except csv.Error as error:
         raise InputError(
             str(path),
-            f"is not a table ({str(error).strip()}). Its first line should have a cell for each "
-            "column, separated by commas, semicolons or tabs.",
+            f"is not a table ({error}). Its first line should have a cell for each column, "
+            "separated by commas, semicolons or tabs.",
         ) from None
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
-    cells.index += skipped + 1
-    return cells[(cells != "").any(axis=1)]
+    if not lines:
+        raise InputError(str(path), "is empty.")
+    width = len(lines[0][1])
+    for line, row in lines:
+        if "".join(row[width:]).strip():
+            raise InputError(
+                f"{path}, line {line}",
+                f"has {len(row)} cells, but the first line has {width}. Write numbers without "
+                "commas, and no title above the header.",
+            )
+    cells = np.array([row[:width] + [""] * (width - len(row)) for _, row in lines], object)
+    header = [f"column {index + 1}" for index in range(width)]
+    return Table(str(path), header, cells, np.array([line for line, _ in lines]))
+
+
+def _from_frame(name: str, frame: pd.DataFrame) -> Table:
+    named = [level for level in frame.index.names if level and level not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
+    header = [_as_text(column) for column in frame.columns]
+    return Table(name, header, frame.astype(object).to_numpy(), frame.index.to_numpy(), "row")
 
 
 def read_table(source: Source) -> Table:
     """A frame, a Parquet file or a delimited file with a header."""
     if isinstance(source, pd.DataFrame):
-        named = [name for name in source.index.names if name and name not in source.columns]
-        frame = source.reset_index(named) if named else source
-        if not frame.index.is_unique:
-            frame = frame.reset_index(drop=True)
-        return Table("the data", frame.rename(columns=str))
+        return _from_frame("the data", source)
     if not isinstance(source, str | os.PathLike):
         raise InputError("data", f"is a {type(source).__name__}. Pass a path or a pandas frame.")
     path = Path(source)
     if path.suffix.lower() == ".parquet":
         try:
-            return replace(read_table(pd.read_parquet(path)), name=str(path))
+            return _from_frame(str(path), pd.read_parquet(path))
         except (OSError, ValueError) as error:
             raise InputError(str(path), f"cannot be read as Parquet: {error}") from None
-    cells = read_cells(path)
-    if cells.empty:
-        raise InputError(str(path), "is empty.")
-    return Table(str(path), cells.iloc[1:].set_axis(list(cells.iloc[0]), axis=1), "line")
+    table = read_cells(path)
+    return replace(table.keep(slice(1, None)), header=[cell.strip() for cell in table.cells[0]])

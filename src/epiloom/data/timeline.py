@@ -3,6 +3,7 @@
 A row is labelled by the end of its window: a weekly count dated day 14 covers (7, 14].
 """
 
+import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -200,10 +201,11 @@ def timeline_of_data(
     for name, stream in streams.items():
         if stream.accumulates and not (stream.period or gap):
             raise _needs_period(name, times, raw_clock)
-    first = _default_start(times, periods, given) if start is None else as_days(start, series.dated)
-    if first is None:
-        kind = "date" if series.dated else "number"
-        raise InputError("start", f"should be a {kind}, as the data's times are.")
+    first = (
+        _default_start(times, periods, given)
+        if start is None
+        else as_days("start", start, series.dated)
+    )
     if first > times[0] + TOLERANCE:
         raise InputError(
             "start",
@@ -222,7 +224,7 @@ def regular_timeline(
     require_few_steps(days / every)
     if off_grid(np.array(days), every):
         raise InputError("days", f"{days:g} is not a multiple of every, {every:g}. Change either.")
-    clock = Clock(None if start is None else as_days(start, dated=True))
+    clock = Clock(as_days("start", start, dated=True) if isinstance(start, datetime.date) else None)
     first = start if isinstance(start, float) else 0.0
     times = first + every * np.arange(round(days / every) + 1)
     blank = dict.fromkeys(streams, np.zeros(len(times), bool))

@@ -17,10 +17,11 @@ from epiloom.data.timeline import (
     require_few_steps,
 )
 from epiloom.errors import InputError
-from epiloom.model.expressions import ByLevel, Expression
+from epiloom.model.expressions import ByLevel, Expression, Quantity
 from epiloom.model.formula import Formula
 from epiloom.model.model import Model
 from epiloom.model.scope import Scope
+from epiloom.model.structure import Definition
 
 DEFAULT_DISCRETE_STEP = 1.0
 
@@ -92,7 +93,8 @@ def _jumps(model: Model, timeline: Timeline) -> np.ndarray:
     structure = model.resolved.structure
     scope = Scope(structure, model.resolved.numbers, {})
     times = [np.empty(0)]
-    for part in (*structure.quantities, *structure.definitions):
+    parts: list[Quantity | Definition] = [*structure.quantities, *structure.definitions]
+    for part in parts:
         for threshold in _thresholds(part.expression):
             if structure.fixed.issuperset(threshold.reads):
                 times.append(np.ravel(scope.evaluate(part.place, threshold).values))
@@ -128,7 +130,7 @@ def make_schedule(model: Model, timeline: Timeline) -> Schedule:
     for name, opens in timeline.opens.items():
         bounds = np.concatenate([opens, timeline.times[timeline.reports(name)]])
         restarts[name] = bounds[bounds > timeline.start - TOLERANCE]
-    cuts = [[timeline.start], timeline.times, *moves.values(), *restarts.values()]
+    cuts = [np.array([timeline.start]), timeline.times, *moves.values(), *restarts.values()]
     if model.dynamics == "ode":
         cuts += [_jumps(model, timeline)] + ([] if model.step else [_grid(0.0, 1.0, timeline)])
     edges = distinct(np.concatenate(cuts))

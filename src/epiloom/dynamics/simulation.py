@@ -11,7 +11,7 @@ from jax import Array, lax
 from epiloom.dynamics.prepare import Prepared
 from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child
-from epiloom.numerics.loops import Progress, padded, require_room, spans
+from epiloom.numerics.loops import Progress, compile_loop, padded, require_room, spans
 from epiloom.state_space import Fault, StateSpace, Tree, initial_states, particle_key
 
 
@@ -38,7 +38,7 @@ def _record(space: StateSpace, plan: _Plan, index: Array, path: Array, state: Tr
     return space.describe(state, plan.parameters) | reported
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+@functools.partial(compile_loop, static_argnums=0, donate_argnums=2)
 def _run(space: StateSpace, plan: _Plan, paths: _Paths, stop: int) -> _Paths:
     def advance(paths: _Paths) -> _Paths:
         index = paths.steps_done
@@ -73,7 +73,7 @@ def sample_paths(
     reports = {name: schedule.timeline.reports(name) for name in schedule.timeline.opens}
     drawn = {name: schedule.by_step(rows) == 1 for name, rows in reports.items()}
     slots = np.searchsorted(schedule.rows, np.arange(len(schedule)))
-    plan = _Plan(key, prepared.numbers, *padded((schedule.steps, slots, drawn)))
+    plan = jax.device_put(_Plan(key, prepared.numbers, *padded((schedule.steps, slots, drawn))))
     state = member(states, 0) if states else jax.eval_shape(space.initial, key, plan.parameters)
     shapes = jax.eval_shape(functools.partial(_record, space), plan, 0, 0, state)
     rows = len(schedule.rows)
@@ -82,7 +82,7 @@ def sample_paths(
     def beginning() -> _Paths:
         first = states or initial_states(space, key, plan.parameters, draws)
         records = {name: np.zeros((rows, draws, *leaf.shape)) for name, leaf in shapes.items()}
-        return jax.device_put(_Paths(np.int64(0), np.zeros(draws, bool), first, records))
+        return _Paths(*jax.device_put((np.int64(0), np.zeros(draws, bool), first, records)))
 
     paths = beginning()
     for _, stop in spans(len(schedule), progress):

@@ -13,14 +13,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.resampling import systematic
 from epiloom.state_space import StateSpace, Tree, particle_key
-
-Refresh = Callable[[Array, Tree, Array, Tree], Tree]
-"""(key, particles, weights, parameters) -> particles: a move made after each observation."""
 
 
 class Cloud(NamedTuple):
@@ -34,6 +32,10 @@ class Cloud(NamedTuple):
     log_likelihood: Array  # of that observation given the earlier ones; NaN after a fault
 
 
+Refresh = Callable[[Array, Cloud, Array, Tree], Tree]
+"""(key, cloud, whether it was just resampled, parameters) -> particles: a move between steps."""
+
+
 def equally_weighted(particles: Tree) -> Cloud:
     count = len(jax.tree.leaves(particles)[0])
     equal = jnp.full(count, -jnp.log(count), float)
@@ -41,25 +43,21 @@ def equally_weighted(particles: Tree) -> Cloud:
 
 
 def select(
-    key: Array, cloud: Cloud, parameters: Tree, resample_below: Array, refresh: Refresh | None
+    key: Array, cloud: Cloud, parameters: Tree, resample_below: ArrayLike, refresh: Refresh | None
 ) -> tuple[Tree, Array, Array]:
     """The particles to go on from, each new particle's parent among them, and its log weight."""
-    count, particles = len(cloud.log_weights), cloud.particles
-    if refresh:
-        particles = lax.cond(
-            cloud.observed,
-            lambda: refresh(
-                child(key, "refresh"), particles, jnp.exp(cloud.log_weights), parameters
-            ),
-            lambda: particles,
-        )
+    count = len(cloud.log_weights)
     due = cloud.observed & (cloud.ess <= resample_below * count)
     parents = lax.cond(
         due,
         lambda: systematic(uniform(child(key, "resample")), jnp.exp(cloud.log_weights)),
         lambda: jnp.arange(count, dtype=jnp.int32),
     )
-    return particles, parents, jnp.where(due, -jnp.log(count), cloud.log_weights)
+    log_weights = jnp.where(due, -jnp.log(count), cloud.log_weights)
+    if refresh is None:
+        return cloud.particles, parents, log_weights
+    chosen = cloud._replace(particles=member(cloud.particles, parents), log_weights=log_weights)
+    return refresh(child(key, "refresh"), chosen, due, parameters), jnp.arange(count), log_weights
 
 
 def density_terms(space: StateSpace, seen: Tree, state: Tree, parameters: Tree, step: Tree) -> Tree:
@@ -107,7 +105,7 @@ class Problem(NamedTuple):
     parameters: Tree
     steps: Tree
     observations: Tree
-    resample_below: Array | float
+    resample_below: ArrayLike
 
 
 def filter_step(

@@ -20,7 +20,7 @@ from epiloom.filtering.particle import (
 )
 from epiloom.numerics.batch import holds_nan, member, width
 from epiloom.numerics.keys import child
-from epiloom.numerics.loops import Progress, padded, require_room, spans
+from epiloom.numerics.loops import Progress, compile_loop, padded, require_room, spans
 from epiloom.settings import ParticleFilter
 from epiloom.state_space import Fault, StateSpace, Tree, initial_states, particle_key
 
@@ -41,7 +41,7 @@ def _begin(space: StateSpace, problem: Problem, particles: int) -> _Position:
     return _Position(jnp.zeros((), int), cloud, by_step, by_step)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(compile_loop, static_argnums=(0, 1))
 def _proceed(
     space: StateSpace, refresh: Refresh | None, problem: Problem, position: _Position, stop: int
 ) -> _Position:
@@ -77,8 +77,8 @@ class ParticleRun:
         progress: Progress | None = None,
     ) -> None:
         self.space, self._particles, self._refresh = space, settings.particles, refresh
-        self.problem = Problem(
-            key, jax.device_put(parameters), *padded((steps, observations)), settings.resample_below
+        self.problem: Problem = jax.device_put(
+            Problem(key, parameters, padded(steps), padded(observations), settings.resample_below)
         )
         position = _begin(space, self.problem, self._particles)
         for _, stop in spans(len(jax.tree.leaves(observations)[0]), progress):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -35,7 +36,7 @@ def views(space: StateSpace, problem: Problem, particles: Tree, index: Array) ->
         draw = space.draw(key, state, parameters, step) if space.draw else None
         return space.describe(state, parameters), *moments, draw
 
-    return jax.vmap(view)(np.arange(len(jax.tree.leaves(particles)[0])), particles)
+    return jax.vmap(view)(jnp.arange(len(jax.tree.leaves(particles)[0])), particles)
 
 
 def weighted_statistics(
@@ -61,7 +62,7 @@ def _weights(log_weights: Array) -> np.ndarray:
 
 def summarise(
     run: ParticleRun,
-    steps: Sequence[int],
+    steps: np.ndarray,
     levels: Sequence[float],
     progress: Progress | None = None,
 ) -> Summaries:

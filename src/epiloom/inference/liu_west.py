@@ -1,7 +1,8 @@
 """Liu and West's filter (2001): every particle carries parameters of its own.
 
-After each observation the parameters shrink towards their mean and are jittered, by amounts that
-keep the cloud's mean and covariance. The result is approximate, since that move is not the model's.
+Resampling leaves copies, so the parameters then shrink towards their mean and are jittered, by
+amounts that keep the cloud's mean and covariance. That move is not the model's, so the result is
+approximate, and the more so the more often it is made.
 """
 
 from collections.abc import Mapping
@@ -9,9 +10,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
+from epiloom.filtering.particle import Cloud
 from epiloom.filtering.run import ParticleRun
+from epiloom.filtering.summaries import weighted_statistics
 from epiloom.inference.charts import Chart, chart_of, natural
 from epiloom.inference.posterior import Posterior
 from epiloom.model.priors import Prior
@@ -29,6 +33,7 @@ class _Shared(NamedTuple):
     charts: dict[str, Chart]
     shrinkage: float
     jitter_floor: float
+    at_every_observation: bool
 
 
 def _from_prior(key: Array, shared: _Shared) -> dict[str, Array]:
@@ -43,7 +48,7 @@ def _parameters(shared: _Shared, coordinates: dict[str, Array]) -> dict[str, Tre
     return shared.fixed | _values(shared, coordinates)
 
 
-def _move(key: Array, particles: Carrier, weights: Array, shared: _Shared) -> Carrier:
+def _jittered(key: Array, particles: Carrier, weights: Array, shared: _Shared) -> Carrier:
     cloud = jnp.stack(list(particles.own.values()))
     mean = (cloud @ weights)[:, None]
     jitter = (1 - shared.shrinkage**2) * ((cloud - mean) * weights) @ (cloud - mean).T
@@ -52,6 +57,14 @@ def _move(key: Array, particles: Carrier, weights: Array, shared: _Shared) -> Ca
     root = directions * jnp.sqrt(jnp.maximum(variances, 0))
     moved = mean + shared.shrinkage * (cloud - mean) + root @ draws.normal(key, cloud.shape)
     return particles._replace(own=dict(zip(particles.own, moved, strict=True)))
+
+
+def _move(key: Array, cloud: Cloud, resampled: Array, shared: _Shared) -> Carrier:
+    return lax.cond(
+        resampled | (cloud.observed & shared.at_every_observation),
+        lambda: _jittered(key, cloud.particles, jnp.exp(cloud.log_weights), shared),
+        lambda: cloud.particles,
+    )
 
 
 def run_liu_west(
@@ -71,10 +84,23 @@ def run_liu_west(
         charts={name: chart_of(prior) for name, prior in priors.items()},
         shrinkage=(3 * method.discount - 1) / (2 * method.discount),
         jitter_floor=method.jitter_floor,
+        at_every_observation=method.move_after == "observation",
     )
     carrying = with_own_parameters(space, _parameters, _from_prior)
     move = _move if priors else None
     return ParticleRun(carrying, settings, key, shared, steps, observations, move, progress)
+
+
+def held_by_floor(run: ParticleRun) -> list[str]:
+    """The parameters whose last jitter, and so whose spread, was set by the floor."""
+    shared, weights = run.problem.parameters, np.exp(run.last.log_weights)
+    share = 1 - float(shared.shrinkage) ** 2
+    return [
+        name
+        for name, coordinates in run.last.particles.own.items()
+        if share * weighted_statistics(coordinates, weights, ())[1] ** 2
+        < float(shared.jitter_floor)
+    ]
 
 
 @jax.jit

@@ -85,7 +85,7 @@ class Flow(Section):
     as a table, it weights them. In Python, write `from_`.
     """
 
-    from_: str | None = Field(None, alias="from")
+    from_: str | None = Field(default=None, alias="from")
     to: str | None = None
     by: Annotated[dict[str, ValueField], BeforeValidator(_weights), Field(min_length=1)] | None = (
         None
@@ -122,7 +122,7 @@ class Delay(Section):
     """An Erlang delay of `mean` days in all, with sd mean / sqrt(stages)."""
 
     mean: ValueField
-    stages: int = Field(1, ge=1, le=MOST_STAGES)
+    stages: int = Field(default=1, ge=1, le=MOST_STAGES)
 
 
 class Observation(Section):
@@ -174,9 +174,9 @@ class Observation(Section):
 class ForecastSettings(Section):
     """What to forecast and how a hub names it; `[forecast]` in a model file."""
 
-    horizon: int = Field(4, ge=1)
-    draws: int = Field(4000, ge=1)
+    horizon: int = Field(default=4, ge=1)
+    draws: int = Field(default=4000, ge=1)
     target: str | dict[str, str] | None = None
-    first_horizon: int = Field(1, ge=-1000, le=1000)
+    first_horizon: int = Field(default=1, ge=-1000, le=1000)
     every: Days | None = None
     mean: bool = False

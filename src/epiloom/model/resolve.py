@@ -122,9 +122,9 @@ class _Resolver:
 
     def flow(self, name: str, flow: Flow) -> Movement:
         place, by = f"flows.{name}", flow.by or {}
-        for key, names in {"from": [flow.from_], "to": [flow.to], "by": list(by)}.items():
-            named = [name for name in names if name is not None]
-            require_known(f"{place}.{key}", "compartment", named, self.model.compartments)
+        for key, named in [("from", flow.from_), ("to", flow.to), *(("by", one) for one in by)]:
+            if named is not None:
+                require_known(f"{place}.{key}", "compartment", [named], self.model.compartments)
         weights = tuple(
             (
                 source,
@@ -150,9 +150,11 @@ class _Resolver:
                 f"{place}.{key}", value, axes, allowed, self.reader.changing
             )
 
-        delay = seen.delay and self.reader.quantity(
-            f"{place}.delay.mean", seen.delay.mean, axes, POSITIVE, self.state
-        )
+        delay = None
+        if seen.delay:
+            delay = self.reader.quantity(
+                f"{place}.delay.mean", seen.delay.mean, axes, POSITIVE, self.state
+            )
         rate = None if seen.rate is None else self.changing(f"{place}.rate", seen.rate, self.axes)
         return Stream(
             name=name,
@@ -192,7 +194,7 @@ def _check_values(resolved: Resolved) -> None:
     """Evaluate everything once. What depends on time can only be judged during a run."""
     structure = resolved.structure
     start = resolved.at_start(0.0)
-    scopes = {}
+    scopes: dict[Quantity | None, Scope] = {}
     for stream in structure.streams:
         signal = Labelled(np.ones(structure.shape(stream.axes)), stream.axes)
         scopes |= dict.fromkeys([stream.mean, stream.dispersion], start.counting(signal))

@@ -99,6 +99,7 @@ class Structure:
     @cached_property
     def axes_of(self) -> dict[str, tuple[str, ...]]:
         """The axes of everything that results can show."""
+        parts: tuple[Compartment | Process | Stream, ...]
         parts = (*self.compartments, *self.latents, *self.streams)
         flows = {flow.name: flow.rate.axes for flow in self.flows}
         return {part.name: part.axes for part in parts} | flows

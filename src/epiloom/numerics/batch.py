@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -29,6 +30,27 @@ def any_in_batch(flags: Array) -> Array:
 @any_in_batch.def_vmap
 def _any_in_larger_batch(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return any_in_batch(flags), False
+
+
+@jax.custom_jvp
+def in_one_loop(tree: Any) -> Any:
+    """The same float arrays, with all those of one shape computed by one loop and then stored.
+
+    On a CPU, XLA gives every output a loop of its own, and each repeats the arithmetic that they
+    share. Only a reduction can have several outputs, so this takes the maximum of two copies.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    for shape in {leaf.shape for leaf in leaves}:
+        group = [index for index, leaf in enumerate(leaves) if leaf.shape == shape]
+        copies = [lax.broadcast(leaves[index], (2,)) for index in group]
+        lowest = [-np.inf] * len(group)
+        stored = lax.reduce(copies, lowest, lambda a, b: list(map(lax.max, a, b)), (0,))
+        for index, leaf in zip(group, stored, strict=True):
+            leaves[index] = leaf
+    return jax.tree.unflatten(structure, leaves)
+
+
+in_one_loop.defjvp(lambda primals, tangents: (in_one_loop(*primals), *tangents))
 
 
 def map_in_tiles(function: Callable[[Array], Any], count: int, width: int) -> Any:

@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 from epiloom.errors import InputError
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIER = np.uint64(0xD1342543DE82EF95)  # Steele and Vigna's, for congruential generators
 _BITS_OF_ONE = np.float64(1).view(np.uint64)
 
 
@@ -27,10 +28,13 @@ def _mix(word: Array) -> Array:
     return word ^ (word >> 31)
 
 
-def _counter(key: Array, index: ArrayLike) -> Array:
+def _scrambled(key: Array) -> Array:
     halves = jax.random.key_data(key).astype(jnp.uint64)
-    seed = (halves[0] << 32) | halves[1]
-    return _mix(seed) + _GOLDEN_GAMMA * (jnp.asarray(index).astype(jnp.uint64) + 1)
+    return ((halves[0] << 32) | halves[1]) * _MULTIPLIER
+
+
+def _sequence(index: ArrayLike) -> Array:
+    return _GOLDEN_GAMMA * (jnp.asarray(index).astype(jnp.uint64) + 1)
 
 
 def child(key: Array, label: ArrayLike | str) -> Array:
@@ -38,14 +42,17 @@ def child(key: Array, label: ArrayLike | str) -> Array:
 
     A name keeps its numbers when other parts of a model are added or removed.
     """
-    word = _counter(key, zlib.crc32(label.encode()) if isinstance(label, str) else label)
+    # Only the label is hashed, so that particles which share a label share that work. The
+    # multiplication makes the order of labels matter, and `uniform` hashes the whole.
+    number = zlib.crc32(label.encode()) if isinstance(label, str) else label
+    word = _scrambled(key) + _mix(_sequence(number))
     halves = (word >> np.array([32, 0], np.uint64)).astype(jnp.uint32)
     return jax.random.wrap_key_data(halves, impl="threefry2x32")
 
 
 def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
     """Uniform draws on a grid of 2^52 points that is symmetric and excludes 0 and 1."""
-    bits = _mix(_counter(key, jnp.arange(math.prod(shape)).reshape(shape)))
+    bits = _mix(_scrambled(key) + _sequence(jnp.arange(math.prod(shape)).reshape(shape)))
     return lax.bitcast_convert_type((bits >> 12) | _BITS_OF_ONE, jnp.float64) - (1 - 2.0**-53)
 
 

@@ -1,5 +1,6 @@
 """Driving a compiled loop from Python, a span of steps at a time."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +17,10 @@ MOST_NUMBERS = 500_000_000  # 4 GB in one result or one cloud
 _SPAN_SECONDS = 0.1
 
 
+compile_loop = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+"""`jax.jit` for an outermost loop. XLA uses a CPU's widest vectors only when asked to."""
+
+
 def spans(total: int, progress: Progress | None = None) -> Iterator[tuple[int, int]]:
     """Consecutive ranges of steps, each short enough for a progress bar and for Ctrl-C."""
     first, length = 0, 1
@@ -29,21 +34,16 @@ def spans(total: int, progress: Progress | None = None) -> Iterator[tuple[int, i
             progress(last, total)
 
 
-def padded_length(steps: int) -> int:
-    """A round length of at least `steps`, so that runs of like lengths share a compiled loop."""
-    return max(512, 1 << (steps - 1).bit_length())
-
-
 def padded(tree: Any) -> Any:
-    """A pytree of per-step arrays on the device, lengthened with zeros to `padded_length`."""
+    """Per-step arrays with zeros up to a round length, so that like runs share a compiled loop."""
 
     def pad(leaf: Any) -> np.ndarray:
         leaf = np.asarray(leaf)
-        whole = np.zeros((padded_length(len(leaf)), *leaf.shape[1:]), leaf.dtype)
+        whole = np.zeros((max(512, 1 << (len(leaf) - 1).bit_length()), *leaf.shape[1:]), leaf.dtype)
         whole[: len(leaf)] = leaf
         return whole
 
-    return jax.device_put(jax.tree.map(pad, tree))
+    return jax.tree.map(pad, tree)
 
 
 def require_room(place: str, numbers: int, advice: str) -> None:

@@ -109,10 +109,7 @@ def histograms(draws: Mapping[str, np.ndarray]) -> Figure:
     figure, panels = _grid(len(draws), 3, 1.8)
     for panel, (name, values) in zip(panels, draws.items(), strict=True):
         low, high = np.quantile(values, [0.001, 0.999])
-        edges = np.unique(np.linspace(low, high, 41))
-        panel.hist(
-            values, edges if len(edges) > 1 else [low - 0.5, low + 0.5], color=FIT, alpha=0.6
-        )
+        panel.hist(values, 40, range=(low, high), color=FIT, alpha=0.6)
         panel.set(title=name, yticks=[])
         panel.spines["left"].set_visible(False)
     return figure
