@@ -1,7 +1,6 @@
 """Cuts a run into steps, at every time where something happens."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,11 +16,8 @@ from epiloom.data.timeline import (
     require_few_steps,
 )
 from epiloom.errors import InputError
-from epiloom.model.expressions import ByLevel, Expression, Quantity
-from epiloom.model.formula import Formula
 from epiloom.model.model import Model
 from epiloom.model.scope import Scope
-from epiloom.model.structure import Definition
 
 DEFAULT_DISCRETE_STEP = 1.0
 
@@ -80,24 +76,16 @@ def _grid(origin: float, spacing: float, timeline: Timeline) -> np.ndarray:
     return origin + spacing * np.arange(first, stop)
 
 
-def _thresholds(expression: Expression) -> Iterator[Formula]:
-    if isinstance(expression, Formula):
-        yield from expression.compared_with_time()
-    elif isinstance(expression, ByLevel):
-        for part in expression.parts:
-            yield from _thresholds(part)
-
-
 def _jumps(model: Model, timeline: Timeline) -> np.ndarray:
     """The times that formulas compare `t` with, which a solver must not step across."""
     structure = model.resolved.structure
     scope = Scope(structure, model.resolved.numbers, {})
-    times = [np.empty(0)]
-    parts: list[Quantity | Definition] = [*structure.quantities, *structure.definitions]
-    for part in parts:
-        for threshold in _thresholds(part.expression):
-            if structure.fixed.issuperset(threshold.reads):
-                times.append(np.ravel(scope.evaluate(part.place, threshold).values))
+    times = [np.empty(0)] + [
+        np.ravel(scope.evaluate(formula.text, threshold).values)
+        for formula in structure.formulas
+        for threshold in formula.compared_with_time()
+        if structure.fixed.issuperset(threshold.reads)
+    ]
     jumps = np.concatenate(times)
     return jumps[(jumps > timeline.start) & (jumps < timeline.times[-1])]
 

@@ -2,6 +2,7 @@
 
 import functools
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from epiloom.dynamics.system import Numbers, State, System
 from epiloom.dynamics.transitions import Counts, Transitions
 from epiloom.errors import InputError
 from epiloom.model.model import Model
+from epiloom.model.resolve import Resolved
 from epiloom.model.structure import Structure
 from epiloom.numerics.batch import member
 from epiloom.numerics.integrators import rk4
@@ -21,6 +23,9 @@ from epiloom.numerics.loops import padded
 LARGEST_ERROR = 1e-3
 _SMALLEST_SCALE = 0.01  # of a series' own peak: below it, errors are judged against that level
 _MOST_SUBSTEPS = 2_000_000  # in the search for a step that would do
+
+# The run that each model last passed the check on, so that another seed does not repeat it.
+_accepted: WeakKeyDictionary[Resolved, tuple[float, bytes]] = WeakKeyDictionary()
 
 
 def _plain_rk4(
@@ -66,8 +71,12 @@ def check_step(model: Model, schedule: Schedule) -> None:
     """Check the step over this run, at the stated values and with latents at their medians."""
     if model.dynamics != "ode" or model.step is None:
         return
+    times = schedule.timeline.start, schedule.steps.duration.tobytes()
+    if _accepted.get(model.resolved) == times:
+        return
     error = _halving_error(model, schedule, model.step)
     if error <= LARGEST_ERROR:
+        _accepted[model.resolved] = times
         return
     advice = "Remove step, so that the solver chooses its own."
     shorter = 2 ** np.ceil(np.log2(model.step) - 1)

@@ -35,7 +35,8 @@ class System:
     guard: Guard = nan_if_out_of_range
 
     def _fixed(self, numbers: Numbers) -> Scope:
-        return Scope(self.structure, numbers, {}, jnp, self.guard)
+        arrays = {key: jnp.asarray(value, float) for key, value in numbers.items()}
+        return Scope(self.structure, arrays, {}, jnp, self.guard)
 
     def _scope(self, state: State, numbers: Numbers) -> Scope:
         return self._fixed(numbers).also(self._visible(state, numbers))
@@ -74,7 +75,8 @@ class System:
         if all(flow.source and flow.target for flow in structure.flows):
             known["N"] = self._scope(state, numbers)["N"].values  # conserved, so summed once
         transitions = wiring.transitions_of(structure, self.count_flows)
-        return self.move(transitions, child(key, 0), counts, fixed.also(known), step) | deviations
+        scope = fixed.also(known).settle()
+        return self.move(transitions, child(key, 0), counts, scope, step) | deviations
 
     def describe(self, state: State, numbers: Numbers) -> State:
         flows = self.structure.flows if self.count_flows else ()

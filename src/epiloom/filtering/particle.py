@@ -15,9 +15,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
+from epiloom.numerics.batch import holds_nan, member, update_in_tiles
 from epiloom.numerics.keys import child, uniform
-from epiloom.numerics.resampling import systematic
+from epiloom.numerics.resampling import running_total, systematic
 from epiloom.state_space import StateSpace, Tree, particle_key
 
 
@@ -27,6 +27,7 @@ class Cloud(NamedTuple):
     particles: Tree
     log_weights: Array
     predicted_log_weights: Array  # before the step's observation
+    reached: Array  # the running total of the weights, on any scale
     observed: Array  # whether the step had one
     ess: Array
     log_likelihood: Array  # of that observation given the earlier ones; NaN after a fault
@@ -39,25 +40,36 @@ Refresh = Callable[[Array, Cloud, Array, Tree], Tree]
 def equally_weighted(particles: Tree) -> Cloud:
     count = len(jax.tree.leaves(particles)[0])
     equal = jnp.full(count, -jnp.log(count), float)
-    return Cloud(particles, equal, equal, jnp.array(False), jnp.array(count, float), jnp.zeros(()))
+    return Cloud(
+        particles=particles,
+        log_weights=equal,
+        predicted_log_weights=equal,
+        reached=jnp.arange(1.0, count + 1),
+        observed=jnp.array(False),
+        ess=jnp.array(count, float),
+        log_likelihood=jnp.zeros(()),
+    )
 
 
 def select(
     key: Array, cloud: Cloud, parameters: Tree, resample_below: ArrayLike, refresh: Refresh | None
-) -> tuple[Tree, Array, Array]:
-    """The particles to go on from, each new particle's parent among them, and its log weight."""
+) -> Cloud:
+    """The cloud to go on from: resampled if that is due, and then refreshed."""
     count = len(cloud.log_weights)
+
     due = cloud.observed & (cloud.ess <= resample_below * count)
     parents = lax.cond(
         due,
-        lambda: systematic(uniform(child(key, "resample")), jnp.exp(cloud.log_weights)),
-        lambda: jnp.arange(count, dtype=jnp.int32),
+        lambda: systematic(uniform(child(key, "resample")), cloud.reached),
+        lambda: jnp.arange(count, dtype=jnp.uint32),
     )
-    log_weights = jnp.where(due, -jnp.log(count), cloud.log_weights)
+    chosen = cloud._replace(
+        particles=member(cloud.particles, parents),
+        log_weights=jnp.where(due, -jnp.log(count), cloud.log_weights),
+    )
     if refresh is None:
-        return cloud.particles, parents, log_weights
-    chosen = cloud._replace(particles=member(cloud.particles, parents), log_weights=log_weights)
-    return refresh(child(key, "refresh"), chosen, due, parameters), jnp.arange(count), log_weights
+        return chosen
+    return chosen._replace(particles=refresh(child(key, "refresh"), chosen, due, parameters))
 
 
 def density_terms(space: StateSpace, seen: Tree, state: Tree, parameters: Tree, step: Tree) -> Tree:
@@ -85,13 +97,16 @@ def correct(
     )
     top = joint.max()
     collapsed = top == -jnp.inf
-    weights = jnp.exp(joint - jnp.where(collapsed, 0.0, top))
-    total = weights.sum()
+    # Weights too small to matter are zeroed, since their squares would be slow denormal numbers.
+    weights = jnp.where(joint <= top - 300, 0.0, jnp.exp(joint - top))
+    reached = running_total(weights)
+    total = reached[-1]
     log_likelihood = jnp.where(observed, top + jnp.log(total), 0.0)
     return Cloud(
         particles=particles,
         log_weights=jnp.where(collapsed, log_weights, joint - log_likelihood),
         predicted_log_weights=log_weights,
+        reached=reached,
         observed=observed,
         ess=jnp.where(collapsed, 0.0, jnp.minimum(total**2 / (weights @ weights), count)),
         log_likelihood=jnp.where(holds_nan(particles).any(), jnp.nan, log_likelihood),
@@ -113,13 +128,10 @@ def filter_step(
 ) -> Cloud:
     """The cloud after step `index`, from the cloud before it."""
     key, parameters, step = problem.key, problem.parameters, member(problem.steps, index)
-    particles, parents, log_weights = select(
-        child(key, index), cloud, parameters, problem.resample_below, refresh
-    )
+    chosen = select(child(key, index), cloud, parameters, problem.resample_below, refresh)
 
-    def advance(particle: Array) -> Tree:
-        state = member(particles, parents[particle])
+    def advance(particle: Array, state: Tree) -> Tree:
         return space.advance(particle_key(key, index, particle), state, parameters, step)
 
-    moved = map_in_tiles(advance, len(parents), width(member(particles, 0)))
-    return correct(space, moved, log_weights, parameters, step, member(problem.observations, index))
+    moved, seen = update_in_tiles(advance, chosen.particles), member(problem.observations, index)
+    return correct(space, moved, chosen.log_weights, parameters, step, seen)

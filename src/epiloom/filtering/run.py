@@ -33,12 +33,13 @@ class _Position(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
-def _begin(space: StateSpace, problem: Problem, particles: int) -> _Position:
+def _begin(space: StateSpace, problem: Problem, particles: int) -> tuple[Problem, _Position]:
+    """The first position, and the problem: this moves it to the device sooner than `device_put`."""
     state = jax.eval_shape(space.initial, problem.key, problem.parameters)
     require_room("particles", particles * (width(state) + 4), "Use fewer particles.")
     cloud = equally_weighted(initial_states(space, problem.key, problem.parameters, particles))
     by_step = jnp.zeros(len(jax.tree.leaves(problem.observations)[0]))
-    return _Position(jnp.zeros((), int), cloud, by_step, by_step)
+    return problem, _Position(jnp.zeros((), int), cloud, by_step, by_step)
 
 
 @functools.partial(compile_loop, static_argnums=(0, 1))
@@ -77,10 +78,8 @@ class ParticleRun:
         progress: Progress | None = None,
     ) -> None:
         self.space, self._particles, self._refresh = space, settings.particles, refresh
-        self.problem: Problem = jax.device_put(
-            Problem(key, parameters, padded(steps), padded(observations), settings.resample_below)
-        )
-        position = _begin(space, self.problem, self._particles)
+        problem = Problem(key, parameters, *padded((steps, observations)), settings.resample_below)
+        self.problem, position = _begin(space, problem, self._particles)
         for _, stop in spans(len(jax.tree.leaves(observations)[0]), progress):
             position = _proceed(space, refresh, self.problem, position, stop)
             if not np.isfinite(np.asarray(position.cloud.log_likelihood)):
@@ -94,7 +93,7 @@ class ParticleRun:
 
     def replay(self, steps: Iterable[int]) -> Iterator[Cloud]:
         """The cloud after each of some ascending steps, exactly as it was in the first pass."""
-        position = _begin(self.space, self.problem, self._particles)
+        _, position = _begin(self.space, self.problem, self._particles)
         for step in steps:
             position = _proceed(self.space, self._refresh, self.problem, position, int(step) + 1)
             yield position.cloud
@@ -116,7 +115,7 @@ class ParticleRun:
             faulty = holds_nan(infinite)
         particle = int(faulty.argmax())
         (before,) = self.replay([index - 1])
-        particles, parents, _ = jax.jit(select, static_argnums=4)(
+        chosen = jax.jit(select, static_argnums=4)(
             child(problem.key, index),
             before,
             problem.parameters,
@@ -125,7 +124,7 @@ class ParticleRun:
         )
         key, state = (
             particle_key(problem.key, index, particle),
-            member(particles, parents[particle]),
+            member(chosen.particles, particle),
         )
         return Fault(
             index, self.space.explain(key, state, problem.parameters, member(problem.steps, index))

@@ -104,14 +104,14 @@ def held_by_floor(run: ParticleRun) -> list[str]:
 
 
 @jax.jit
-def _resampled(key: Array, particles: Carrier, log_weights: Array, shared: _Shared) -> Carrier:
-    parents = systematic(uniform(child(key, 0)), jnp.exp(log_weights))
-    chosen = member(particles, parents[jnp.argsort(uniform(child(key, 1), parents.shape))])
+def _resampled(key: Array, cloud: Cloud, shared: _Shared) -> Carrier:
+    parents = systematic(uniform(child(key, 0)), cloud.reached)
+    chosen = member(cloud.particles, parents[jnp.argsort(uniform(child(key, 1), parents.shape))])
     return chosen._replace(own=_values(shared, chosen.own))
 
 
 def posterior_of(run: ParticleRun) -> Posterior:
     """The last cloud of a run as equally weighted draws."""
     key, shared = child(run.problem.key, "posterior"), run.problem.parameters
-    chosen = jax.device_get(_resampled(key, run.last.particles, run.last.log_weights, shared))
+    chosen = jax.device_get(_resampled(key, run.last, shared))
     return Posterior(chosen.own, chosen.state)

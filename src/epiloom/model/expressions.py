@@ -28,7 +28,7 @@ class Constant:
     reads: tuple[str, ...] = ()
 
     def evaluate(self, context: Context) -> Labelled:
-        return Labelled(context.xp.asarray(context.numbers[self.key], float), self.axes)
+        return Labelled(context.numbers[self.key], self.axes)
 
 
 @dataclass(frozen=True)

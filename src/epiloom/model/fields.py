@@ -44,6 +44,7 @@ def as_value(given: Any, depth: int = 0) -> Value:
 
 class _NoNames:
     xp: ModuleType = np
+    settled: dict[Any, Labelled] = {}
 
     def __getitem__(self, name: str) -> Labelled:
         raise InputError("", f"should be a number, or arithmetic on numbers, but names {name!r}.")

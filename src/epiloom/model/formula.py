@@ -4,7 +4,7 @@ import ast
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Protocol
@@ -56,6 +56,7 @@ class Names(Protocol):
     """What a formula is evaluated in."""
 
     xp: ModuleType  # numpy or jax.numpy
+    settled: dict[ast.AST, Labelled]  # parts of formulas that were worked out beforehand
 
     def __getitem__(self, name: str) -> Labelled: ...
 
@@ -127,6 +128,8 @@ def _call(call: ast.Call, name: str, operands: list[Labelled], xp: ModuleType) -
 
 
 def _evaluate(node: ast.AST, names: Names) -> Labelled:
+    if node in names.settled:
+        return names.settled[node]
     operands = [_evaluate(operand, names) for operand in _operands(node)]
     match node:
         case ast.Constant(value=int() | float() as value):
@@ -160,6 +163,13 @@ class Formula:
 
     def evaluate(self, names: Names) -> Labelled:
         return _evaluate(self.tree, names)
+
+    def settle(self, names: Names, steady: Collection[str]) -> None:
+        """Work out, once for many evaluations, the parts that read only `steady` names."""
+        for node in reversed(list(_walk(self.tree))):  # operands before what is made of them
+            known = node.id in steady if isinstance(node, ast.Name) else True
+            if known and all(operand in names.settled for operand in _operands(node)):
+                names.settled[node] = _evaluate(node, names)
 
     def compared_with_time(self) -> Iterator["Formula"]:
         """Each formula that `t` is directly compared with: the times at which this one may jump."""

@@ -41,13 +41,16 @@ class Reader:
         """A value that may read parameters, arrays and the changing names in `may_read`."""
         expression = self._read(place, value, axes, place)
         reads = self.reach(place, expression)
-        for name in sorted(reads & self.changing - set(may_read)):
-            meaning = f" ({IN_FORMULAS[name]})" if name in IN_FORMULAS else ""
-            advice = (
-                "Use parameters instead." if name != "count" else "Only a mean or a dispersion can."
-            )
-            raise InputError(place, f"cannot depend on {name}{meaning}. {advice}")
+        self.require_only(place, reads, may_read)
         return Quantity(place, expression, axes, allowed, reads)
+
+    def require_only(self, place: str, reads: frozenset[str], may_read: Collection[str]) -> None:
+        """Refuse a changing name that this place cannot know."""
+        if forbidden := reads & self.changing - set(may_read):
+            name = min(forbidden)
+            meaning = f" ({IN_FORMULAS[name]})" if name in IN_FORMULAS else ""
+            advice = "Only a mean or a dispersion can." if name == "count" else "Use parameters."
+            raise InputError(place, f"cannot depend on {name}{meaning}. {advice}")
 
     def reach(
         self, place: str, expression: Expression, via: tuple[str, ...] = ()

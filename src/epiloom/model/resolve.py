@@ -74,7 +74,9 @@ class _Resolver:
                 raise InputError(f"arrays.{name}.axes", "can have an axis at most twice.")
             self.reader.define(f"arrays.{name}.values", name, array.values, primed(array.axes))
         for definition in self.reader.definitions.values():
-            self.reader.reach(definition.place, definition.expression, (definition.name,))
+            place, expression = definition.place, definition.expression
+            reads = self.reader.reach(place, expression, (definition.name,))
+            self.reader.require_only(place, reads, self.state)
 
     def fixed(self) -> frozenset[str]:
         reader = self.reader
@@ -196,8 +198,10 @@ def _check_values(resolved: Resolved) -> None:
     start = resolved.at_start(0.0)
     scopes: dict[Quantity | None, Scope] = {}
     for stream in structure.streams:
-        signal = Labelled(np.ones(structure.shape(stream.axes)), stream.axes)
-        scopes |= dict.fromkeys([stream.mean, stream.dispersion], start.counting(signal))
+        count = Labelled(np.ones(structure.shape(stream.axes)), stream.axes)
+        scopes |= dict.fromkeys([stream.mean, stream.dispersion], start.counting(count))
+    for definition in structure.definitions:
+        start.evaluate(definition.place, definition.expression)
     running = structure.populations | {"t", "count"}
     for quantity in structure.quantities:
         scope = scopes.get(quantity, start)

@@ -56,6 +56,7 @@ class Scope:
     ) -> None:
         self.structure, self.numbers, self.given = structure, dict(numbers), dict(given)
         self.xp, self.guard = xp, guard
+        self.settled: dict[Any, Labelled] = {}
         self.sizes = {axis: len(levels) for axis, levels in structure.levels.items()}
         axes_of = structure.axes_of | {"t": (), "N": tuple(self.sizes)}
         self._known = {name: Labelled(value, axes_of[name]) for name, value in given.items()}
@@ -64,7 +65,18 @@ class Scope:
 
     def also(self, given: Mapping[str, Any]) -> "Scope":
         """A scope that knows more."""
-        return Scope(self.structure, self.numbers, {**self.given, **given}, self.xp, self.guard)
+        scope = Scope(self.structure, self.numbers, {**self.given, **given}, self.xp, self.guard)
+        scope.settled = self.settled
+        return scope
+
+    def settle(self) -> "Scope":
+        """A scope in which all that can be worked out already has been, for a loop to share."""
+        scope, steady = self.also({}), self.structure.fixed | self.given.keys()
+        scope.settled = {}
+        with np.errstate(all="ignore"):
+            for formula in self.structure.formulas:
+                formula.settle(scope, steady)
+        return scope
 
     def counting(self, count: Labelled) -> "Scope":
         """A scope in which `count` is an observation's signal."""

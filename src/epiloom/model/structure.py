@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
-from epiloom.model.expressions import Expression, Quantity
+from epiloom.model.expressions import ByLevel, Expression, Quantity
+from epiloom.model.formula import Formula
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,14 @@ def _quantities_in(part: Any) -> Iterator[Quantity]:
         yield from _quantities_in(tuple(getattr(part, field.name) for field in fields(part)))
 
 
+def _formulas_in(expression: Expression) -> Iterator[Formula]:
+    if isinstance(expression, Formula):
+        yield expression
+    elif isinstance(expression, ByLevel):
+        for part in expression.parts:
+            yield from _formulas_in(part)
+
+
 @dataclass(frozen=True)
 class Structure:
     axes: tuple[Axis, ...]
@@ -107,6 +116,11 @@ class Structure:
     @cached_property
     def quantities(self) -> tuple[Quantity, ...]:
         return tuple(_quantities_in(self))
+
+    @cached_property
+    def formulas(self) -> tuple[Formula, ...]:
+        parts: list[Quantity | Definition] = [*self.quantities, *self.definitions]
+        return tuple(formula for part in parts for formula in _formulas_in(part.expression))
 
     @cached_property
     def populations(self) -> frozenset[str]:

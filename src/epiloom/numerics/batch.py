@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-# Numbers of state in one tile: with its temporaries, about what a core's own cache holds.
-TILE_NUMBERS = 8192
+TILE_NUMBERS = 80_000  # of state in one tile; smaller ones lose more by copying than they gain
 SMALLEST_TILE = 64
 
 
@@ -34,14 +33,17 @@ def _any_in_larger_batch(size: int, batched: list[bool], flags: Array) -> tuple[
 
 @jax.custom_jvp
 def in_one_loop(tree: Any) -> Any:
-    """The same float arrays, with all those of one shape computed by one loop and then stored.
+    """The same arrays, with all the floats of one shape computed by one loop and then stored.
 
     On a CPU, XLA gives every output a loop of its own, and each repeats the arithmetic that they
     share. Only a reduction can have several outputs, so this takes the maximum of two copies.
     """
     leaves, structure = jax.tree.flatten(tree)
-    for shape in {leaf.shape for leaf in leaves}:
-        group = [index for index, leaf in enumerate(leaves) if leaf.shape == shape]
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for index, leaf in enumerate(leaves):
+        if leaf.dtype == jnp.float64:
+            groups.setdefault(leaf.shape, []).append(index)
+    for group in (group for group in groups.values() if len(group) > 1):
         copies = [lax.broadcast(leaves[index], (2,)) for index in group]
         lowest = [-np.inf] * len(group)
         stored = lax.reduce(copies, lowest, lambda a, b: list(map(lax.max, a, b)), (0,))
@@ -53,28 +55,31 @@ def in_one_loop(tree: Any) -> Any:
 in_one_loop.defjvp(lambda primals, tangents: (in_one_loop(*primals), *tangents))
 
 
-def map_in_tiles(function: Callable[[Array], Any], count: int, width: int) -> Any:
-    """`vmap(function)(arange(count))`, a cache-sized tile at a time.
+def update_in_tiles(update: Callable[[Array, Any], Any], batch: Any) -> Any:
+    """Replace each member of a batch by `update(index, member)`, a tile at a time.
 
-    `width` is about how many numbers one call returns. XLA runs each operation over its whole
-    input before the next, so on a CPU small tiles keep temporaries in cache and memory flat.
+    XLA runs each operation over its whole input before the next, so on a CPU tiles keep the
+    temporaries in cache, and their memory independent of the size of the batch.
     """
-    tiles = -(-count // max(TILE_NUMBERS // width, SMALLEST_TILE))
+    count = len(jax.tree.leaves(batch)[0])
+    tiles = -(-count // max(TILE_NUMBERS * count // width(batch), SMALLEST_TILE))
     if tiles == 1 or jax.default_backend() != "cpu":
-        return jax.vmap(function)(jnp.arange(count))
+        return jax.vmap(update)(jnp.arange(count), batch)
     size = min(-(-count // (16 * tiles)) * 16, count)  # whole SIMD vectors
 
-    def fill(tile: Array, results: Any) -> Any:
+    def update_tile(tile: Array, batch: Any) -> Any:
         # The last tile overlaps the one before, so that all have one shape and compile once.
         first = jnp.minimum(tile * size, count - size)
-        part = jax.vmap(function)(first + jnp.arange(size))
-        return jax.tree.map(
-            lambda whole, new: lax.dynamic_update_slice_in_dim(whole, new, first, 0), results, part
-        )
+        indices = first + jnp.arange(size)
+        before = jax.tree.map(lambda whole: lax.dynamic_slice_in_dim(whole, first, size), batch)
 
-    shapes = jax.eval_shape(function, jnp.arange(1)[0])
-    empty = jax.tree.map(lambda leaf: jnp.zeros_like(leaf, shape=(count, *leaf.shape)), shapes)
-    return lax.fori_loop(0, -(-count // size), fill, empty)
+        def store(whole: Array, old: Array, new: Array) -> Array:
+            fresh = (indices >= tile * size).reshape(-1, *[1] * (whole.ndim - 1))
+            return lax.dynamic_update_slice_in_dim(whole, jnp.where(fresh, new, old), first, 0)
+
+        return jax.tree.map(store, batch, before, jax.vmap(update)(indices, before))
+
+    return lax.fori_loop(0, -(-count // size), update_tile, batch)
 
 
 def holds_nan(tree: Any) -> Array:

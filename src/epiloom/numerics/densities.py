@@ -34,4 +34,4 @@ def negative_binomial_log_prob(count: ArrayLike, mean: ArrayLike, dispersion: Ar
     """log P(count) under a negative binomial with variance mean + mean^2 / dispersion."""
     count, mean, size = (jnp.asarray(value, float) for value in (count, mean, dispersion))
     without_mean = _log_rising_excess(count, size) - gammaln(count + 1)
-    return without_mean + _count_log_mean(count, mean) - (count + size) * log1p(mean / size)
+    return without_mean + _count_log_mean(count, mean) - (count + size) * log1p(mean * (1 / size))

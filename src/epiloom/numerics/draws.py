@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from epiloom.numerics.batch import any_in_batch, in_one_loop
+from epiloom.numerics.batch import any_in_batch
 from epiloom.numerics.elementary import log, normal_quantile
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.quantiles import binomial_quantile, poisson_quantile
@@ -18,7 +18,7 @@ from epiloom.numerics.quantiles import binomial_quantile, poisson_quantile
 
 def normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
     """Standard normal draws."""
-    return normal_quantile(in_one_loop(uniform(key, shape)))  # stored, or it is hashed twice
+    return normal_quantile(uniform(key, shape))
 
 
 def binomial(key: Array, n: ArrayLike, p: ArrayLike) -> Array:

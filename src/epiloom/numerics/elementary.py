@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from epiloom.numerics.batch import in_one_loop
+
 _MANTISSA_BITS = 52
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ATANH_SERIES = [2 / (2 * power + 1) for power in range(10)]
@@ -77,6 +79,7 @@ log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
 
 def normal_quantile(u: Array) -> Array:
     """The standard normal's inverse CDF, within 4e-9 relative for 2^-53 <= u <= 1 - 2^-53."""
-    depth = jnp.sqrt(4 - log(4 * u * (1 - u))) - 2
-    numerator = (2 * u - 1) * polynomial(_QUANTILE_NUMERATOR, depth)
+    centred, tails = in_one_loop((2 * u - 1, 4 * u * (1 - u)))
+    depth = jnp.sqrt(4 - log(tails)) - 2
+    numerator = centred * polynomial(_QUANTILE_NUMERATOR, depth)
     return numerator / polynomial(_QUANTILE_DENOMINATOR, depth)

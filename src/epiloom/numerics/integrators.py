@@ -35,14 +35,17 @@ _INSIDE = 1e-9
 
 def _weighted(weights: Iterable[float], slopes: Sequence[Any], h: Array) -> Any:
     def combine(*parts: Array) -> Array:
-        terms = [weight * part for weight, part in zip(weights, parts, strict=False) if weight]
-        return h * functools.reduce(jnp.add, terms)
+        terms = [
+            (h * weight) * part for weight, part in zip(weights, parts, strict=False) if weight
+        ]
+        return functools.reduce(jnp.add, terms)
 
     return jax.tree.map(combine, *slopes)
 
 
 def _step(method: Any, field: Field, t: Array, state: Any, h: Array) -> tuple[Any, list[Any]]:
-    """The state after one step of a tableau with SciPy's A, B and C, and the slopes on the way."""
+    """The state after one step of a tableau (A, B, C), and the slopes on the way."""
+    field = jax.jit(field)  # traced once for all the stages
     slopes: list[Any] = []
 
     def moved(weights: Iterable[float]) -> Any:

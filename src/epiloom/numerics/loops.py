@@ -23,13 +23,13 @@ compile_loop = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vect
 
 def spans(total: int, progress: Progress | None = None) -> Iterator[tuple[int, int]]:
     """Consecutive ranges of steps, each short enough for a progress bar and for Ctrl-C."""
-    first, length = 0, 1
+    first, length = 0, 2
     while first < total:
         began, last = time.perf_counter(), min(first + length, total)
         yield first, last
         first = last
         if time.perf_counter() - began < _SPAN_SECONDS:
-            length *= 4
+            length *= 8
         if progress:
             progress(last, total)
 

@@ -4,25 +4,26 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
-def _running_total(values: Array) -> Array:
+def running_total(values: Array) -> Array:
+    """The cumulative sum of a vector."""
+
     def one_by_one(values: Array) -> Array:
         zero = jnp.zeros((), values.dtype)
-        return lax.scan(lambda total, value: (total + value,) * 2, zero, values)[1]
+        return lax.scan(lambda total, value: (total + value,) * 2, zero, values, unroll=8)[1]
 
     # On a CPU, XLA compiles this scan to one plain loop, three times as fast as its cumsum.
     return lax.platform_dependent(values, cpu=one_by_one, default=lax.cumsum)
 
 
-def systematic(u: Array, weights: Array) -> Array:
+def systematic(u: Array, reached: Array) -> Array:
     """The parent of each new particle, in ascending order, for one uniform `u`.
 
-    Weights need not add up to 1. A particle with a share w of the weight has floor(n w) or
-    ceil(n w) children, so one of no weight has none.
+    `reached` is the running total of the weights, on any scale. A particle with a share w of the
+    weight has floor(n w) or ceil(n w) children, so one of no weight has none.
     """
-    count = weights.shape[0]
-    reached = _running_total(weights)
+    count = len(reached)
     children_so_far = jnp.ceil(reached * (count / reached[-1]) - u).astype(jnp.int32)
     children_so_far = jnp.where(reached < reached[-1], children_so_far, count)
     # A child's parent is the number of particles whose children all come before it.
-    finished = jnp.zeros(count, jnp.int32).at[children_so_far].add(1, mode="drop")
-    return _running_total(finished)
+    finished = jnp.zeros(count, jnp.uint32).at[children_so_far].add(1, mode="drop")
+    return running_total(finished)
