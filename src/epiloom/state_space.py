@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +42,8 @@ class StateSpace:
         describe: `(state, parameters) -> values` to report; by default the state.
         explain: `(key, state, parameters, step) -> str`, called outside `jit` to say why that
             step of that particle gave NaN.
+        scratch: A hint for speed. If `advance` holds about ten times more temporaries than its
+            state has numbers, 10 makes the batches that much smaller, to stay in cache.
     """
 
     initial: Callable[[Array, Tree], Tree]
@@ -51,6 +53,7 @@ class StateSpace:
     moments: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]] | None = None
     describe: Callable[[Tree, Tree], Tree] = _whole_state
     explain: Callable[[Array, Tree, Tree, Tree], str] = _no_explanation
+    scratch: int = 1
 
 
 def particle_key(key: Array, step: ArrayLike, particle: ArrayLike) -> Array:
@@ -105,7 +108,8 @@ def with_own_parameters(
     def advance(key: Array, particle: Carrier, shared: Tree, step: Tree) -> Carrier:
         return particle._replace(state=unpacking(space.advance, 1)(key, particle, shared, step))
 
-    return StateSpace(
+    return replace(
+        space,
         initial=initial,
         advance=advance,
         log_density=unpacking(space.log_density, 1),

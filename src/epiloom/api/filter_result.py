@@ -160,7 +160,9 @@ class FilterResult:
         numbers = len(rows) * (width(run.last.particles) + self.particles)
         require_room("clouds", numbers, "Use summarise, or fewer particles.")
         kept = [
-            (views(run.space, run.problem, cloud.particles, row)[0], np.exp(cloud.log_weights))
+            jax.device_get(
+                (views(run.space, run.problem, cloud.particles, row)[0], np.exp(cloud.log_weights))
+            )
             for row, cloud in zip(self._rows, run.replay(self._rows), strict=True)
         ]
         states, weights = jax.tree.map(lambda *leaves: np.stack(leaves)[: len(rows)], *kept)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from epiloom.data.timeline import Timeline
 from epiloom.dynamics.faults import explain
-from epiloom.dynamics.movers import Mover, mover_of
+from epiloom.dynamics.movers import Mover, adaptive_ode, mover_of
 from epiloom.dynamics.schedule import Schedule, make_schedule
 from epiloom.dynamics.step_check import check_step
 from epiloom.dynamics.system import Numbers, System
@@ -38,6 +38,7 @@ def _state_space(structure: Structure, move: Mover, count_flows: bool) -> StateS
         moments=system.moments,
         describe=system.describe,
         explain=functools.partial(explain, system),
+        scratch=16 if move is adaptive_ode else 1,  # it keeps the slopes of twelve stages
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.dynamics.prepare import Prepared
-from epiloom.numerics.batch import holds_nan, member, update_in_tiles, width
+from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import Progress, compile_loop, padded, require_room, spans
 from epiloom.state_space import Fault, StateSpace, Tree, initial_states, particle_key
@@ -43,11 +43,12 @@ def _run(space: StateSpace, plan: _Plan, paths: _Paths, stop: int) -> _Paths:
     def advance(paths: _Paths) -> _Paths:
         index = paths.steps_done
 
-        def move(path: Array, state: Tree) -> Tree:
+        def move(path: Array) -> Tree:
             key, step = particle_key(plan.key, index, path), member(plan.steps, index)
-            return space.advance(key, state, plan.parameters, step)
+            return space.advance(key, member(paths.states, path), plan.parameters, step)
 
-        states, every = update_in_tiles(move, paths.states), jnp.arange(len(paths.faulty))
+        states = map_in_tiles(move, paths.states, space.scratch)
+        every = jnp.arange(len(paths.faulty))
         record = jax.vmap(functools.partial(_record, space, plan, index))(every, states)
         records = jax.tree.map(
             lambda all_, new: all_.at[plan.slots[index]].set(new), paths.records, record

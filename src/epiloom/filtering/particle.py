@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from epiloom.numerics.batch import holds_nan, member, update_in_tiles
+from epiloom.numerics.batch import holds_nan, map_in_tiles, member
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.resampling import running_total, systematic
 from epiloom.state_space import StateSpace, Tree, particle_key
@@ -53,8 +53,8 @@ def equally_weighted(particles: Tree) -> Cloud:
 
 def select(
     key: Array, cloud: Cloud, parameters: Tree, resample_below: ArrayLike, refresh: Refresh | None
-) -> Cloud:
-    """The cloud to go on from: resampled if that is due, and then refreshed."""
+) -> tuple[Tree, Array, Array]:
+    """The particles to go on from, each new particle's parent among them, and its log weight."""
     count = len(cloud.log_weights)
 
     due = cloud.observed & (cloud.ess <= resample_below * count)
@@ -63,13 +63,11 @@ def select(
         lambda: systematic(uniform(child(key, "resample")), cloud.reached),
         lambda: jnp.arange(count, dtype=jnp.uint32),
     )
-    chosen = cloud._replace(
-        particles=member(cloud.particles, parents),
-        log_weights=jnp.where(due, -jnp.log(count), cloud.log_weights),
-    )
+    log_weights = jnp.where(due, -jnp.log(count), cloud.log_weights)
     if refresh is None:
-        return chosen
-    return chosen._replace(particles=refresh(child(key, "refresh"), chosen, due, parameters))
+        return cloud.particles, parents, log_weights
+    chosen = cloud._replace(particles=member(cloud.particles, parents), log_weights=log_weights)
+    return refresh(child(key, "refresh"), chosen, due, parameters), jnp.arange(count), log_weights
 
 
 def density_terms(space: StateSpace, seen: Tree, state: Tree, parameters: Tree, step: Tree) -> Tree:
@@ -128,10 +126,13 @@ def filter_step(
 ) -> Cloud:
     """The cloud after step `index`, from the cloud before it."""
     key, parameters, step = problem.key, problem.parameters, member(problem.steps, index)
-    chosen = select(child(key, index), cloud, parameters, problem.resample_below, refresh)
+    particles, parents, log_weights = select(
+        child(key, index), cloud, parameters, problem.resample_below, refresh
+    )
 
-    def advance(particle: Array, state: Tree) -> Tree:
+    def advance(particle: Array) -> Tree:
+        state = member(particles, parents[particle])
         return space.advance(particle_key(key, index, particle), state, parameters, step)
 
-    moved, seen = update_in_tiles(advance, chosen.particles), member(problem.observations, index)
-    return correct(space, moved, chosen.log_weights, parameters, step, seen)
+    moved = map_in_tiles(advance, particles, space.scratch)
+    return correct(space, moved, log_weights, parameters, step, member(problem.observations, index))

@@ -42,7 +42,7 @@ def _begin(space: StateSpace, problem: Problem, particles: int) -> tuple[Problem
     return problem, _Position(jnp.zeros((), int), cloud, by_step, by_step)
 
 
-@functools.partial(compile_loop, static_argnums=(0, 1))
+@functools.partial(compile_loop, static_argnums=(0, 1), donate_argnums=3)
 def _proceed(
     space: StateSpace, refresh: Refresh | None, problem: Problem, position: _Position, stop: int
 ) -> _Position:
@@ -78,7 +78,9 @@ class ParticleRun:
         progress: Progress | None = None,
     ) -> None:
         self.space, self._particles, self._refresh = space, settings.particles, refresh
-        problem = Problem(key, parameters, *padded((steps, observations)), settings.resample_below)
+        problem = Problem(
+            key, parameters, padded(steps), padded(observations), settings.resample_below
+        )
         self.problem, position = _begin(space, problem, self._particles)
         for _, stop in spans(len(jax.tree.leaves(observations)[0]), progress):
             position = _proceed(space, refresh, self.problem, position, stop)
@@ -92,7 +94,10 @@ class ParticleRun:
         self.fault = self._find_fault(done - 1) if np.isnan(self.log_likelihoods[-1]) else None
 
     def replay(self, steps: Iterable[int]) -> Iterator[Cloud]:
-        """The cloud after each of some ascending steps, exactly as it was in the first pass."""
+        """The cloud after each of some ascending steps, exactly as it was in the first pass.
+
+        Each is valid until the next is asked for.
+        """
         _, position = _begin(self.space, self.problem, self._particles)
         for step in steps:
             position = _proceed(self.space, self._refresh, self.problem, position, int(step) + 1)
@@ -115,7 +120,7 @@ class ParticleRun:
             faulty = holds_nan(infinite)
         particle = int(faulty.argmax())
         (before,) = self.replay([index - 1])
-        chosen = jax.jit(select, static_argnums=4)(
+        particles, parents, _ = jax.jit(select, static_argnums=4)(
             child(problem.key, index),
             before,
             problem.parameters,
@@ -124,7 +129,7 @@ class ParticleRun:
         )
         key, state = (
             particle_key(problem.key, index, particle),
-            member(chosen.particles, particle),
+            member(particles, parents[particle]),
         )
         return Fault(
             index, self.space.explain(key, state, problem.parameters, member(problem.steps, index))

@@ -55,31 +55,27 @@ def in_one_loop(tree: Any) -> Any:
 in_one_loop.defjvp(lambda primals, tangents: (in_one_loop(*primals), *tangents))
 
 
-def update_in_tiles(update: Callable[[Array, Any], Any], batch: Any) -> Any:
-    """Replace each member of a batch by `update(index, member)`, a tile at a time.
+def map_in_tiles(function: Callable[[Array], Any], like: Any, scratch: int = 1) -> Any:
+    """A batch shaped `like` another, whose member i is `function(i)`, made a tile at a time.
 
     XLA runs each operation over its whole input before the next, so on a CPU tiles keep the
-    temporaries in cache, and their memory independent of the size of the batch.
+    temporaries in cache, and their memory independent of the size of the batch. `scratch` is how
+    many times more temporaries the function keeps than a plain step does.
     """
-    count = len(jax.tree.leaves(batch)[0])
-    tiles = -(-count // max(TILE_NUMBERS * count // width(batch), SMALLEST_TILE))
+    count = len(jax.tree.leaves(like)[0])
+    tiles = -(-count // max(TILE_NUMBERS * count // (scratch * width(like)), SMALLEST_TILE))
     if tiles == 1 or jax.default_backend() != "cpu":
-        return jax.vmap(update)(jnp.arange(count), batch)
+        return jax.vmap(function)(jnp.arange(count))
     size = min(-(-count // (16 * tiles)) * 16, count)  # whole SIMD vectors
 
-    def update_tile(tile: Array, batch: Any) -> Any:
+    def fill(tile: Array, batch: Any) -> Any:
         # The last tile overlaps the one before, so that all have one shape and compile once.
         first = jnp.minimum(tile * size, count - size)
-        indices = first + jnp.arange(size)
-        before = jax.tree.map(lambda whole: lax.dynamic_slice_in_dim(whole, first, size), batch)
+        part = jax.vmap(function)(first + jnp.arange(size))
+        store = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        return jax.tree.map(store, batch, part)
 
-        def store(whole: Array, old: Array, new: Array) -> Array:
-            fresh = (indices >= tile * size).reshape(-1, *[1] * (whole.ndim - 1))
-            return lax.dynamic_update_slice_in_dim(whole, jnp.where(fresh, new, old), first, 0)
-
-        return jax.tree.map(store, batch, before, jax.vmap(update)(indices, before))
-
-    return lax.fori_loop(0, -(-count // size), update_tile, batch)
+    return lax.fori_loop(0, -(-count // size), fill, jax.tree.map(jnp.zeros_like, like))
 
 
 def holds_nan(tree: Any) -> Array:

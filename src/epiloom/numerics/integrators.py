@@ -140,12 +140,9 @@ def adaptive(field: Field, start: Array, state: Any, duration: Array) -> Any:
         next_h = jnp.where(accepted, jnp.maximum(h * growth, _SHORTEST_STEP), h * growth)
         remaining = jnp.where(accepted, now.remaining - h, now.remaining)
         stuck = next_h < _SHORTEST_STEP * 1e-4
-        return _Progress(
-            attempts=now.attempts + 1,
-            remaining=jnp.where(stuck & (remaining > 0), jnp.nan, remaining),
-            h=next_h,
-            state=_choose(accepted & (now.remaining > 0), after, now.state),
-        )
+        remaining = jnp.where(stuck & (remaining > 0), jnp.nan, remaining)
+        kept = _choose(accepted & (now.remaining > 0), after, now.state)
+        return in_one_loop(_Progress(now.attempts + 1, remaining, next_h, kept))
 
     def unfinished(now: _Progress) -> Array:
         return any_in_batch(now.remaining > 0) & (now.attempts < MOST_ATTEMPTS)
