@@ -1,3 +1,4 @@
+from . import draws as draws
 from .api.checking import check as check
 from .api.filter_result import FilterResult as FilterResult
 from .api.filtering import filter as filter
@@ -17,7 +18,6 @@ from .model.parts import Latent as Latent
 from .model.parts import Observation as Observation
 from .model.parts import Stratum as Stratum
 from .model.priors import Prior as Prior
-from .numerics import draws as draws
 from .settings import LiuWest as LiuWest
 from .settings import ParticleFilter as ParticleFilter
 from .state_space import StateSpace as StateSpace

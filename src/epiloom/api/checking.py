@@ -144,6 +144,6 @@ def check(model: Model, data: Source | None = None) -> Checked:
     }
     rates_by_cell = labels.dataset(rates, ())
     lines = _account(model, labels.dataset(scope.initial_counts(), ()), rates_by_cell)
-    lines += describe_data(observed) if observed else []
+    lines += [*describe_data(observed), *observed.warnings] if observed else []
     lines.append(f"No fault found in a trial run to {timeline.clock.name(timeline.times[-1])}.")
     return Checked(rates_by_cell, "\n".join(lines))

@@ -72,11 +72,11 @@ class FilterResult:
         self.particles = len(run.last.log_weights)
         self.log_likelihood = float(run.log_likelihoods.sum())
         self.collapse = self._collapse(name_step(len(run.ess) - 1)) if run.collapsed else None
-        self.warnings: tuple[str, ...] = ()
+        self.warnings = observed.warnings if observed else ()
         if self.collapse:
-            self.warnings = (self.collapse.message,)
+            self.warnings += (self.collapse.message,)
         elif run.ess.min() < LOW_ESS * self.particles:
-            self.warnings = (
+            self.warnings += (
                 f"At {name_step(int(run.ess.argmin()))} only {run.ess.min():,.0f} of "
                 f"{self.particles:,} particles were effective, so results may change with the "
                 "seed. Use more particles, or a model under which that row is less surprising.",

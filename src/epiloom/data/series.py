@@ -43,6 +43,14 @@ class Series:
     values: dict[str, np.ndarray]
     account: str  # how the table was read
 
+    @property
+    def given(self) -> dict[str, np.ndarray]:
+        """The times at which each observation has any value."""
+        return {
+            name: ~np.isnan(values).reshape(len(self.times), -1).all(axis=1)
+            for name, values in self.values.items()
+        }
+
 
 def _time_column(table: Table, settings: DataSettings) -> str:
     if settings.time:

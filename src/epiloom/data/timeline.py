@@ -191,13 +191,9 @@ def timeline_of_data(
     series: Series, streams: Mapping[str, Reporting], start: Moment | None
 ) -> Timeline:
     """The timeline that meets each value of `series` with its own window."""
-    times, gap = series.times, _regular_gap(series.times)
+    times, given, gap = series.times, series.given, _regular_gap(series.times)
     raw_clock = Clock(0.0 if series.dated else None)
     periods = {name: _period(stream, gap) for name, stream in streams.items()}
-    given = {
-        name: ~np.isnan(values).reshape(len(times), -1).all(axis=1)
-        for name, values in series.values.items()
-    }
     for name, stream in streams.items():
         if stream.accumulates and not (stream.period or gap):
             raise _needs_period(name, times, raw_clock)

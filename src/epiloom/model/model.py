@@ -1,8 +1,8 @@
 """`Model`: the whole description, checked when it is made."""
 
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Annotated, Any, Literal
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator
 
@@ -83,6 +83,12 @@ class Model(Section):
 
     def model_post_init(self, context: Any) -> None:
         _ = self.resolved
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Model, **self.to_dict()), ()
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        return self
 
     @cached_property
     def resolved(self) -> Resolved:
