@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+INSTALLED_DEV := .venv/installed-dev
+
+.PHONY: demo test test-slow lint bench
+
+demo: $(INSTALLED)
+	$(BIN)/epiloom forecast examples/baltimore/seir.toml examples/baltimore/baltimore_1918.csv
+
+test: $(INSTALLED_DEV)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-slow: $(INSTALLED_DEV)
+	$(BIN)/pytest -m slow
+
+lint: $(INSTALLED_DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/filter_speed.py
+	$(BIN)/python benchmarks/command_speed.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(INSTALLED_DEV): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ $(INSTALLED)

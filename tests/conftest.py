@@ -1,0 +1,22 @@
+import jax
+import pytest
+from hypothesis import settings
+
+import epiloom  # noqa: F401  (turns on 64-bit mode before any test touches JAX)
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever JAX compiles something."""
+    events = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,25 @@
+import jax
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from epiloom.numerics.resampling import running_total, systematic
+
+COUNT = 12
+resample = jax.jit(lambda u, weights: systematic(u, running_total(weights)))
+weight_lists = st.lists(st.just(0.0) | st.floats(1e-30, 1), min_size=COUNT, max_size=COUNT)
+
+
+@given(weights=weight_lists.filter(any).map(np.array), u=st.floats(2.0**-53, 1 - 2.0**-53))
+def test_each_particle_has_its_share_of_children_rounded_up_or_down(weights, u):
+    children = np.bincount(resample(u, weights), minlength=COUNT)
+    assert len(children) == children.sum() == COUNT
+    assert (np.abs(children - COUNT * weights / weights.sum()) < 1 + 1e-9).all()
+    assert not children[weights == 0].any()
+
+
+def test_it_agrees_with_the_textbook_search():
+    weights = np.random.default_rng(0).exponential(size=1000) ** 3
+    points = (np.arange(1000) + 0.37) / 1000
+    expected = np.searchsorted(np.cumsum(weights) / weights.sum(), points)
+    np.testing.assert_array_equal(resample(0.37, weights), expected)
