@@ -48,7 +48,7 @@ def outside_data(name):
     """A file that belongs to others, and so is not in this repository."""
     if "EPILOOM_REFERENCE_DATA" not in os.environ:
         pytest.skip("EPILOOM_REFERENCE_DATA is unset, and this data may not be copied here")
-    return Path(os.environ["EPILOOM_REFERENCE_DATA"], name).resolve()
+    return ROOT / os.environ["EPILOOM_REFERENCE_DATA"] / name
 
 
 def frame(**columns):

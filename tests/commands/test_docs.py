@@ -1,0 +1,79 @@
+"""Runs every example in the docs, and checks what the shipped ones write."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from support import ROOT, outside_data
+from typer.testing import CliRunner
+
+from epiloom.cli.main import app
+
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+def run_examples(page, folder):
+    names = {}
+    for language, file, text in BLOCK.findall(page.read_text()):
+        if file:
+            (folder / file).write_text(text)
+        elif language == "python":
+            exec(text, names)
+        else:
+            for line in re.findall(r"^epiloom (.*)", text.replace("\\\n", ""), re.MULTILINE):
+                result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+                assert result.exit_code == 0, result.output
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_the_manuals_examples_run_without_a_warning(page, tmp_path):
+    run_examples(page, tmp_path)
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_demo_forecasts_what_baltimore_went_on_to_report(tmp_path):
+    run_examples(ROOT / "examples/baltimore/README.md", tmp_path)
+    table = pd.read_csv("out/forecast.csv").pivot_table(
+        "value", "target_end_date", "output_type_id"
+    )
+    assert list(table.index) == list(range(51, 65))
+    later = pd.read_csv("examples/baltimore/baltimore_1918.csv", index_col="day")["cases"][50:64]
+    assert later.between(table[0.025], table[0.975]).sum() >= 12
+    assert (table[0.75] < 200).all()
+    page = (tmp_path / "out/report.html").read_text()
+    for heading in ["Forecast", "Latent processes", "Parameters", "Effective sample size"]:
+        assert f'<img alt="{heading}"' in page
+
+
+def test_the_hubs_scorer_accepts_the_flusight_example(tmp_path):
+    hub, name = outside_data("data/flusight"), "target-hospital-admissions.csv"
+    (tmp_path / name).symlink_to(hub / "raw" / name)
+    run_examples(ROOT / "examples/flusight/README.md", tmp_path)
+    table = pd.read_csv("out/forecast.csv", dtype=str)
+    assert table.shape == (4 * 23, 8)
+    assert " ".join(table.iloc[0, :5]) == "2025-01-11 wk inc flu hosp 0 2025-01-11 06"
+    for folder in ("out", "texas"):
+        command = [sys.executable, hub / "score.py", f"{folder}/forecast.csv"]
+        assert "2024-25" in subprocess.check_output(command, text=True)
