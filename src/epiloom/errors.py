@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 MOST_LISTED = 12
+TOP_LEVEL = "is a top-level key. In a model file, move it above the first [table]."
 
 
 class InputError(ValueError):

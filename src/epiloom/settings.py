@@ -5,7 +5,7 @@ from typing import Any, Literal, NoReturn, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from epiloom.errors import InputError, unknown
+from epiloom.errors import TOP_LEVEL, InputError, unknown
 
 
 class _ReadOnly(dict):
@@ -65,6 +65,8 @@ class Section(BaseModel):
         if isinstance(inner := context.get("error"), InputError):
             return InputError(".".join(filter(None, [place, inner.place])), inner.problem)
         match fault["type"]:
+            case "extra_forbidden" if fault["loc"][-1] in ("step", "start", "dynamics"):
+                return InputError(place, TOP_LEVEL)
             case "extra_forbidden":
                 keys = [field.alias or name for name, field in cls.model_fields.items()]
                 return unknown(place, "key", fault["loc"][-1], keys)

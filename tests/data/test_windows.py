@@ -22,6 +22,7 @@ def covering(period):
     return {"cases": COUNTED | {"period": period}}
 
 
+@pytest.mark.filterwarnings("ignore:cases has a value only about")
 @settings(max_examples=25)
 @given(gaps=st.lists(st.integers(1, 4), max_size=6), period=st.sampled_from([0.5, 1, 7]))
 def test_regular_rows_cover_the_smallest_gap_whatever_rows_are_absent(gaps, period):
@@ -63,10 +64,38 @@ def test_weekly_values_among_daily_rows_are_questioned_until_a_period_is_stated(
     model = ramp({"cases": COUNTED, "weekly": COUNTED})
     weekly = pd.Series({6: 49, 13: 147, 20: 245}).reindex(range(21))
     data = frame(day=range(1, 22), cases=1, weekly=weekly)
-    with pytest.warns(UserWarning, match="weekly has a value only every 7 days"):
+    with pytest.warns(UserWarning, match="weekly has a value only about every 7 days"):
         result = filtered(model, data)
     np.testing.assert_allclose(expected_counts(result, "weekly")[6], 49 - 36)
     assert not filtered(model.set({"observations.weekly.period": 1}), data).warnings
+
+
+def test_a_weekly_stream_keeps_its_weekday_when_its_row_is_absent():
+    model = ramp({"cases": COUNTED, "weekly": COUNTED | {"period": 7, "dispersion": 1e9}})
+    data = frame(day=range(1, 25), cases=1, weekly=pd.Series({6: 49, 13: 147}).reindex(range(24)))
+    ahead = epiloom.forecast(epiloom.fit(model, data.query("day != 21")), horizon=2).draws
+    weekly = ahead["weekly"].mean("draw").to_series().dropna().to_dict()
+    assert weekly == pytest.approx({28: 28**2 - 21**2, 35: 35**2 - 28**2}, abs=1.5)
+
+
+def test_since_previous_goes_back_to_the_streams_own_previous_value():
+    twice = COUNTED | {"period": "since_previous", "dispersion": 1e9}
+    model = ramp({"cases": COUNTED, "twice": twice}, forecast={"every": 3})
+    data = frame(
+        day=range(1, 12), cases=1, twice=pd.Series({2: 9, 6: 40, 9: 51}).reindex(range(11))
+    )
+    means = expected_counts(filtered(model, data), "twice")
+    np.testing.assert_allclose(means[[2, 6, 9]], [9, 40, 51])
+    ahead = epiloom.forecast(epiloom.fit(model, data), horizon=1).draws.mean("draw")
+    assert ahead["twice"].sel(time=14) == pytest.approx(14**2 - 11**2, abs=1)
+    assert ahead["cases"].sel(time=12) == pytest.approx(12**2 - 11**2, abs=1.5)
+
+
+def test_levels_that_report_at_different_times_cannot_share_since_previous():
+    seen = {"cases": COUNTED | {"period": "since_previous", "per": "place"}}
+    model = ramp(seen, start=0, strata={"place": {"levels": ["a", "b"]}})
+    data = frame(day=[7, 8], place=["a", "b"], cases=1)
+    assert "only some levels have a value at day 7" in refusal(filtered, model, data)
 
 
 def test_an_occupancy_is_read_at_its_instant_and_needs_no_period():
@@ -80,6 +109,8 @@ def test_an_occupancy_is_read_at_its_instant_and_needs_no_period():
     [
         (ramp(), [3], "cases.period: is needed, since the data have one time only"),
         (ramp(covering("since_previous")), [3, 7], "start: is needed"),
+        (ramp(), [7, 14, 21, 28, 34, 35, 42], "7 days apart, unlike the 1 before day 35"),
+        (ramp(), [20250125, 20250201], "which looks like a date"),
         (ramp(covering(7)), [7, 8], "earlier than the count before it (day 7)"),
         (ramp(start=3), [7, 14], "earlier than the model's start (day 3)"),
         (ramp(start=9), [7, 14], "start: is day 9, after the first row"),

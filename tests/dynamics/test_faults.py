@@ -51,6 +51,13 @@ def test_a_flow_too_fast_to_follow_is_named():
     assert "The fastest is flows.exit, at 1e+09" in refusal(epiloom.simulate, model)
 
 
+def test_a_count_held_at_a_threshold_is_named_and_a_step_follows_it():
+    model = sir().set(beta="where(I > 50, 0.1, 0.5)")
+    assert "held at the threshold in 'where(I > 50" in refusal(epiloom.simulate, model, 12)
+    run = epiloom.simulate(model.set(step="1 / 512"), 12)
+    assert run["I"][0, -1] == pytest.approx(50, abs=0.05)
+
+
 def test_a_request_past_a_limit_is_refused_before_it_takes_memory():
     assert "the limit is" in refusal(epiloom.simulate, sir(), days=1e12)
     assert "the limit is" in refusal(epiloom.simulate, sir(), draws=10**9)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
-from support import arrivals, reference_model, refusal, sir
+from support import arrivals, frame, reference_model, refusal, sir
 
 import epiloom
 
@@ -66,9 +66,46 @@ def test_an_sir_keeps_its_invariant_its_people_and_its_signs(beta, gamma):
 
 
 @pytest.mark.parametrize("step", [None, 0.5])
-def test_a_rate_that_switches_on_briefly_between_rows_is_not_missed(step):
-    model = arrivals(step=step).set({"flows.arrival.rate": "where(2.3 <= t < 2.31, 100, 0)"})
-    np.testing.assert_allclose(epiloom.simulate(model, 10, every=5)["X"][0], [0, 1, 1], rtol=1e-6)
+@pytest.mark.parametrize(
+    ("rate", "arrived"),
+    [
+        ("where(2.3 <= t < 2.31, 100, 0)", 1),
+        ("100 * (t % 7 > 3.35) * (t % 7 < 3.36)", 3),
+        ("100 * (t / 7 >= 1.48) * (t / 7 < 1.49)", 7),
+        ("100 * (abs(t - 10.45) < 0.005)", 1),
+        ("max(0, 1 - 100 * abs(t - 10.45))", 0.01),
+        ("cos(t - 0.4) > cos(0.04)", 4 * 0.08),
+        (lambda t: 100.0 * (t > 10.4) * (t < 10.41), 1),
+    ],
+    ids=["window", "weekly", "scaled", "absolute", "spike", "crest", "function"],
+)
+def test_a_rate_that_switches_on_briefly_between_rows_is_not_missed(rate, arrived, step):
+    run = epiloom.simulate(arrivals(step=step).set({"flows.arrival.rate": rate}), 21, every=7)
+    assert run["X"][0, -1] == pytest.approx(arrived, rel=1e-6)
+
+
+def test_each_particle_meets_its_own_switch():
+    model = arrivals(parameters={"daily": 0, "day": {"prior": "uniform", "low": 2, "high": 12}})
+    model = model.set({"flows.arrival.rate": "100 * (day < t < day + 0.1)"})
+    fit = epiloom.fit(model, frame(day=[1, 2], cases=0))
+    np.testing.assert_allclose(epiloom.forecast(fit, 12).states["X"][:, -1], 10)
+
+
+def test_a_function_is_run_with_what_it_closes_over_now():
+    def rate():
+        return daily
+
+    for daily in (10, 20):
+        model = arrivals(step=1).set({"flows.arrival.rate": rate})
+        assert epiloom.simulate(model, 1)["X"][0, -1] == pytest.approx(daily)
+    daily = 30
+    assert epiloom.simulate(model, 1)["X"][0, -1] == pytest.approx(30)
+
+
+def test_a_step_is_checked_over_the_forecast_too():
+    model = sir(step=1, initial={"S": 1e6, "I": 10}).set(beta="where(t < 14, 0.3, 1.8)")
+    fit = epiloom.fit(model, frame(day=[7, 14], cases=[30, 60]))
+    assert refusal(epiloom.forecast, fit, 3).startswith("step: 1 is too long")
 
 
 def test_a_jump_that_no_comparison_announces_is_still_solved_accurately():

@@ -95,6 +95,16 @@ def test_set_changes_a_copy_and_a_model_cannot_be_changed_in_place():
         ({"initial.I": -1}, "initial.I: is -1"),
         ({"initial.I": "0.01 * N"}, "initial.I: cannot depend on N"),
         ({"initial.I": 0.5, "dynamics": "discrete"}, "initial.I: is 0.5, but must be a whole"),
+        (
+            {"parameters.beta": {"a": {"prior": "beta"}}, "strata": {"x": {"levels": ["a"]}}},
+            "Name it",
+        ),
+        ({"parameters": SIR["parameters"] | {"step": 0.25}}, "parameters.step: is a top-level key"),
+        ({"observations.cases.start": 0}, "observations.cases.start: is a top-level key"),
+        (
+            {"strata": AGES | {"own": AGES["age"]}, "beta": {"child": 1, "adult": 2}},
+            "any of age, own",
+        ),
         ({"step": 0}, "step: should be greater than"),
         ({"observations.cases.flow": "infections"}, "Did you mean 'infection'?"),
         ({"observations.cases.occupancy": "I"}, "exactly one of flow, compartment and occupancy"),
@@ -129,6 +139,16 @@ def test_a_fault_is_refused_with_its_place(changes, message):
 )
 def test_a_name_that_a_formula_would_misread_is_refused(name, message):
     assert message in refusal(sir, parameters=SIR["parameters"] | {name: 1})
+
+
+def test_likely_slips_are_pointed_out():
+    unused = {"spare": 1, "rho": {"prior": "beta", "alpha": 1, "beta": 1}}
+    model = sir(parameters=SIR["parameters"] | unused).set({"observations.cases.mean": 0.5})
+    account = str(epiloom.check(model))
+    assert "Read by nothing: rho, spare" in account
+    assert "Nothing reads rho, so the data can say nothing of it" in account
+    assert "observations.cases.mean does not read count" in account
+    assert not sir().doubts
 
 
 def test_a_file_fault_names_the_file(tmp_path):

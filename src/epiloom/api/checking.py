@@ -82,7 +82,7 @@ def describe_data(observed: Observed) -> list[str]:
     for name, values in observed.series.values.items():
         period, blank = timeline.period(name), int(np.isnan(values).sum())
         window = (
-            "the time since the row before"
+            "the time since the value before"
             if period is None
             else f"{period:g} day{'s' * (period != 1)}"
         )
@@ -119,6 +119,8 @@ def _account(model: Model, initial: xr.Dataset, rates: xr.Dataset) -> list[str]:
         verb = "counts" if seen.flow else "samples" if seen.compartment else "reads"
         per = f" per {listing(seen.per)}" * bool(seen.per) + ", delayed" * bool(seen.delay)
         lines.append(f"Observation {name}: {verb} {signal}{per}, with {seen.noise} noise")
+    if unread := model.resolved.structure.unread:
+        lines.append(f"Read by nothing: {listing(sorted(unread))}")
     at_start = [_by_cell(rates[name]) for name in model.flows]
     return [*lines, "", *_aligned(flows_table(model).assign(**{"rate at the start": at_start})), ""]
 
@@ -144,6 +146,8 @@ def check(model: Model, data: Source | None = None) -> Checked:
     }
     rates_by_cell = labels.dataset(rates, ())
     lines = _account(model, labels.dataset(scope.initial_counts(), ()), rates_by_cell)
-    lines += [*describe_data(observed), *observed.warnings] if observed else []
-    lines.append(f"No fault found in a trial run to {timeline.clock.name(timeline.times[-1])}.")
+    lines += [*describe_data(observed), *observed.warnings] if observed else model.doubts
+    lines.append(
+        f"No fault found in a run to {timeline.clock.name(timeline.times[-1])}, at these values."
+    )
     return Checked(rates_by_cell, "\n".join(lines))

@@ -121,7 +121,7 @@ class FilterResult:
         self, levels: Sequence[float] = SHOWN_LEVELS, progress: Progress | None = None
     ) -> Summary:
         """Weighted means, sds and quantiles at each row. With no `levels` it sorts nothing."""
-        levels = tuple(levels)
+        levels = tuple(np.ravel(levels).tolist())
         if not all(0 <= level <= 1 for level in levels):
             raise InputError("levels", "must lie between 0 and 1.")
         if levels not in self._summaries:

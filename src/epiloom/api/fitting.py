@@ -28,6 +28,8 @@ from epiloom.settings import LiuWest, ParticleFilter
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+FEWEST_PARTICLES = 500
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -149,6 +151,10 @@ def fit(
             f"The data pin {listing(pinned)} far more tightly than the prior does. Liu-West is "
             "least accurate there: its jitter widens the intervals and can shift the estimates. "
             "Fit again with narrower priors.",
+        )
+    if model.priors and model.filter.particles < FEWEST_PARTICLES:
+        doubts += (
+            f"So few particles cannot describe a posterior. Use {FEWEST_PARTICLES} or more.",
         )
     warn_of(doubts)
     return Fit(

@@ -10,7 +10,7 @@ import xarray as xr
 from epiloom.api.labels import Labels
 from epiloom.data.series import Series, Wanted, read_series
 from epiloom.data.tables import Source, read_table
-from epiloom.data.timeline import Reporting, Timeline, off_grid, timeline_of_data
+from epiloom.data.timeline import Reporting, Timeline, timeline_of_data
 from epiloom.dynamics.schedule import Schedule, reporting
 from epiloom.errors import InputError
 from epiloom.model.model import Model
@@ -46,18 +46,18 @@ class Observed:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """A doubt for each stream that looks like weekly totals among daily rows, or the like."""
-        doubts = []
+        """The model's doubts, and any stream that looks like weekly totals among daily rows."""
+        doubts = list(self.model.doubts)
         for name, given in self.series.given.items():
             stream, gap = self.timeline.streams[name], self.timeline.gap
             spacings = np.diff(self.series.times[given])
             if stream != Reporting(accumulates=True) or not gap or len(spacings) < 2:
                 continue
-            if (least := spacings.min()) > 2.5 * gap and not off_grid(spacings, least).any():
+            if (usual := np.median(spacings)) > 2.5 * gap:
                 doubts.append(
-                    f"{name} has a value only every {least:g} days, yet each is read as covering "
-                    f"{gap:g}, as the rows do. Say which is meant: give observations.{name} "
-                    f"period = {least:g} or period = {gap:g}."
+                    f"{name} has a value only about every {usual:g} days, yet each is read as "
+                    f"covering {gap:g}, as the rows do. Say which is meant: give "
+                    f'observations.{name} a period, in days or as "since_previous".'
                 )
         return tuple(doubts)
 

@@ -17,14 +17,14 @@ from epiloom.settings import Section
 
 
 class _Request(Section):
-    days: Days
+    days: Days | None
     draws: int = Field(ge=1)
     every: Days
 
 
 def simulate(
     model: Model,
-    days: float = 100,
+    days: float | None = None,
     draws: int = 1,
     *,
     every: float = 1,

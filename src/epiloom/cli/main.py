@@ -94,7 +94,7 @@ def check(
 @plain_messages()
 def simulate(
     model: ModelPath,
-    days: Annotated[float, typer.Option(help="How long to run for.")] = 100,
+    days: Annotated[float | None, typer.Option(help="How long to run. [default: 100]")] = None,
     draws: Annotated[int, typer.Option(help="How many independent runs.")] = 1,
     every: Annotated[float, typer.Option(help="Days between rows.")] = 1,
     dynamics: Dynamics = None,

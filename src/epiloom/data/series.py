@@ -56,7 +56,7 @@ def _time_column(table: Table, settings: DataSettings) -> str:
     if settings.time:
         return settings.columns.get(settings.time, settings.time)
     renamed = [settings.columns[name] for name in TIME_COLUMNS if name in settings.columns]
-    for column in renamed or [name for name in TIME_COLUMNS if name in table.header]:
+    for column in renamed or [name for name in TIME_COLUMNS if table.positions(name)]:
         return column
     raise InputError(
         table.name,
@@ -69,9 +69,11 @@ def _read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
     """A column as days, and whether it held dates."""
     text = table.text(column)
     table.refuse(column, text == "", "but every row needs a time.")
-    if column != "date" and pd.notna(pd.to_numeric(text, errors="coerce")).any():
+    if column.lower() != "date" and pd.notna(pd.to_numeric(text, errors="coerce")).any():
         times = table.numbers(column)
         table.refuse(column, np.isnan(times), "but every row needs a time.")
+        if pd.to_datetime(text, format="%Y%m%d", errors="coerce").notna().all():
+            table.refuse(column, times > 1e7, "which looks like a date. Write it as 2025-01-31.")
         return times, False
     # The date as written, whatever time of day or zone follows it.
     days = [cell.replace("T", " ").partition(" ")[0] for cell in text]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from epiloom.data.files import read_text
-from epiloom.errors import InputError, require_known
+from epiloom.errors import InputError, unknown
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _MISSING = {"", "na", "n/a", "nan", "null"}
@@ -44,14 +44,18 @@ class Table:
     def keep(self, rows: Any) -> "Table":
         return replace(self, cells=self.cells[rows], row_names=self.row_names[rows])
 
+    def positions(self, column: str) -> list[int]:
+        """The columns with this name or, failing that, with it in another letter case."""
+        spelling = str if column in self.header else str.casefold
+        return [i for i, name in enumerate(self.header) if spelling(name) == spelling(column)]
+
     def text(self, column: str) -> np.ndarray:
         """A column as text, empty where a cell is."""
-        require_known(self.name, "column", [column], self.header)
-        if self.header.count(column) > 1:
+        if not (found := self.positions(column)):
+            raise unknown(self.name, "column", column, self.header)
+        if len(found) > 1:
             raise InputError(self.name, f"has two columns named {column!r}. Rename one.")
-        return np.array(
-            [_as_text(cell) for cell in self.cells[:, self.header.index(column)]], object
-        )
+        return np.array([_as_text(cell) for cell in self.cells[:, found[0]]], object)
 
     def refuse(self, column: str, bad: np.ndarray, problem: str) -> None:
         """Raise for the first cell of `column` that is `bad`, if any is."""

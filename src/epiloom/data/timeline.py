@@ -4,6 +4,7 @@ A row is labelled by the end of its window: a weekly count dated day 14 covers (
 """
 
 import datetime
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -15,6 +16,7 @@ from epiloom.data.series import Series
 from epiloom.errors import InputError
 
 MOST_STEPS = 10_000_000
+DEFAULT_DAYS = 100  # rounded up to whole rows
 
 
 class Reporting(NamedTuple):
@@ -48,8 +50,15 @@ class Timeline:
         """A stream's period in days, unless it varies."""
         return _period(self.streams[name], self.gap)
 
+    def restarts(self, name: str) -> np.ndarray:
+        """When a stream's windows open, with that of a forecast's first, which may be under way."""
+        opens = self.opens[name]
+        if period := self.period(name):
+            opens = np.append(opens, self._next_report(name, None) - period)
+        return opens[(opens > self.start - TOLERANCE) & (opens < self.times[-1] + TOLERANCE)]
+
     def spacing(self, name: str, every: float | None) -> float:
-        """Days between a stream's future reports."""
+        """Days between a stream's future reports. `every` serves those with no regular period."""
         period = self.period(name)
         spacing = every if period is None else max(period, self.gap or 0)
         if spacing is None:
@@ -57,26 +66,30 @@ class Timeline:
                 "forecast.every",
                 f"is missing, and {name} has no regular period. Give the days between forecasts.",
             )
-        if every is not None and abs(every - spacing) > TOLERANCE:
-            raise InputError(
-                "forecast.every",
-                f"is {every:g}, but {name} is reported, and so forecast, every {spacing:g} days. "
-                "Remove it.",
-            )
         return spacing
+
+    def _next_report(self, name: str, every: float | None) -> float:
+        spacing, now = self.spacing(name, every), self.times[-1]
+        last = self.times[self.reports(name)].max(initial=self.start) if self.period(name) else now
+        return last + spacing * (np.floor((now - last + TOLERANCE) / spacing) + 1)
 
     def ahead(self, horizon: int, every: float | None) -> "Timeline":
         """The next `horizon` reports of each stream, continuing its own rhythm."""
         require_few_steps(horizon)
+        spacings = {name: self.spacing(name, every) for name in self.streams}
+        if every and all(abs(every - spacing) > TOLERANCE for spacing in spacings.values()):
+            raise InputError(
+                "forecast.every",
+                f"is {every:g}, but each stream is forecast in its own period. Remove it.",
+            )
         ends = {
-            name: self.times[self.reports(name)].max(initial=self.start)
-            + self.spacing(name, every) * np.arange(1, horizon + 1)
-            for name in self.streams
+            name: self._next_report(name, every) + spacing * np.arange(horizon)
+            for name, spacing in spacings.items()
         }
         times = distinct(np.concatenate(list(ends.values())))
         opens = {name: np.full(len(times), np.nan) for name in ends}
         for name, own in ends.items():
-            opens[name][nearest(times, own)] = own - (self.period(name) or every)
+            opens[name][nearest(times, own)] = own - (self.period(name) or spacings[name])
         return Timeline(
             self.clock, self.origin, self.times[-1], times, opens, self.streams, self.gap
         )
@@ -117,19 +130,19 @@ def _regular_gap(times: np.ndarray) -> float | None:
     return None if not gaps.size or off_grid(gaps, gaps.min()).any() else float(gaps.min())
 
 
-def _needs_period(name: str, times: np.ndarray, clock: Clock) -> InputError:
+def _irregularity(times: np.ndarray, clock: Clock) -> str | None:
+    """Why the smallest gap between rows cannot be taken as their period, if it cannot."""
     gaps = np.diff(times)
-    cause = "the data have one time only"
-    if gaps.size:
-        odd, least = off_grid(gaps, gaps.min()).argmax(), gaps.argmin()
-        cause = (
-            f"the gap before {clock.name(times[odd + 1])} is {gaps[odd]:g} days, which is no "
-            f"multiple of the {gaps[least]:g} before {clock.name(times[least + 1])}"
-        )
-    return InputError(
-        f"observations.{name}.period",
-        f'is needed, since {cause}. Give the days that each count covers, or "since_previous".',
-    )
+    if not gaps.size:
+        return "the data have one time only"
+    least = f"the {gaps.min():g} before {clock.name(times[gaps.argmin() + 1])}"
+    if (odd := off_grid(gaps, gaps.min())).any():
+        gap = f"the gap before {clock.name(times[1:][odd][0])} is {gaps[odd][0]:g} days"
+        return f"{gap}, which is no multiple of {least}"
+    usual = np.median(gaps)
+    if usual > 6.5 * gaps.min() and np.isclose(gaps, usual).sum() > max(2, gaps.size / 2):
+        return f"most rows are {usual:g} days apart, unlike {least}"
+    return None
 
 
 def _default_start(
@@ -147,11 +160,13 @@ def _default_start(
 
 
 def _windows(
-    name: str, times: np.ndarray, opens: np.ndarray, given: np.ndarray, start: float, clock: Clock
+    name: str, times: np.ndarray, period: float, given: np.ndarray, start: float, clock: Clock
 ) -> np.ndarray:
-    """`opens` at the rows with a value, and at each blank row whose window overlaps no other."""
+    """When each value's window opens, and that of each blank row which fits their rhythm."""
+    opens = times - period
     free_until = np.minimum.accumulate(np.where(given, opens, np.inf)[::-1])[::-1]
     kept, free_from = np.full(len(times), np.nan), start
+    beat = times[given.argmax()] if given.any() else start
     for row, (opening, end) in enumerate(zip(opens, times, strict=True)):
         clear = opening > free_from - TOLERANCE
         if given[row] and not clear:
@@ -162,9 +177,18 @@ def _windows(
                 f"which is earlier than {other} ({clock.name(free_from)}). Correct the period, "
                 "the start or the data.",
             )
-        if given[row] or (clear and end < free_until[row] + TOLERANCE):
-            kept[row], free_from = opening, end
+        free = clear and end < free_until[row] + TOLERANCE
+        if given[row] or (free and not off_grid(end - beat, period)):
+            kept[row], free_from, beat = opening, end, end
     return kept
+
+
+def _since_previous(times: np.ndarray, given: np.ndarray, start: float) -> np.ndarray:
+    """Each value's window opens at the value before. Blank rows after the last follow on."""
+    rows = given | (times > times[given].max(initial=-np.inf))
+    opens = np.full(len(times), np.nan)
+    opens[rows] = np.append(start, times[rows][:-1])
+    return opens
 
 
 def _timeline(
@@ -177,14 +201,32 @@ def _timeline(
 ) -> Timeline:
     opens = {}
     for name, stream in streams.items():
-        period = _period(stream, gap)
-        begins = times - period if period else np.append(start, times[:-1])
-        opens[name] = (
-            _windows(name, times, begins, given[name], start, clock)
-            if stream.accumulates
-            else times
-        )
+        if not stream.accumulates:
+            opens[name] = times
+        elif period := _period(stream, gap):
+            opens[name] = _windows(name, times, period, given[name], start, clock)
+        else:
+            opens[name] = _since_previous(times, given[name], start)
     return Timeline(clock, start, start, times, opens, streams, gap)
+
+
+def _require_clear_periods(series: Series, streams: Mapping[str, Reporting], clock: Clock) -> None:
+    times = series.times
+    for name, stream in streams.items():
+        if stream == Reporting(accumulates=True) and (cause := _irregularity(times, clock)):
+            raise InputError(
+                f"observations.{name}.period",
+                f"is needed, since {cause}. Give the days that each count covers, or "
+                '"since_previous".',
+            )
+        partly = series.given[name] & np.isnan(series.values[name]).reshape(len(times), -1).any(1)
+        if stream == Reporting(True, "since_previous") and partly.any():
+            raise InputError(
+                f"observations.{name}.period",
+                f"is since_previous, but only some levels have a value at "
+                f"{clock.name(times[partly][0])}. Give a number of days, or an observation for "
+                "each rhythm.",
+            )
 
 
 def timeline_of_data(
@@ -194,9 +236,7 @@ def timeline_of_data(
     times, given, gap = series.times, series.given, _regular_gap(series.times)
     raw_clock = Clock(0.0 if series.dated else None)
     periods = {name: _period(stream, gap) for name, stream in streams.items()}
-    for name, stream in streams.items():
-        if stream.accumulates and not (stream.period or gap):
-            raise _needs_period(name, times, raw_clock)
+    _require_clear_periods(series, streams, raw_clock)
     first = (
         _default_start(times, periods, given)
         if start is None
@@ -214,9 +254,10 @@ def timeline_of_data(
 
 
 def regular_timeline(
-    streams: Mapping[str, Reporting], start: Moment | None, days: float, every: float
+    streams: Mapping[str, Reporting], start: Moment | None, days: float | None, every: float
 ) -> Timeline:
     """Rows from the start to `days` after it. Nothing has been counted yet at the first."""
+    days = days or every * math.ceil(DEFAULT_DAYS / every - TOLERANCE)
     require_few_steps(days / every)
     if off_grid(np.array(days), every):
         raise InputError("days", f"{days:g} is not a multiple of every, {every:g}. Change either.")

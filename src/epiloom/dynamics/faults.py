@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from epiloom.dynamics.movers import adaptive_ode
 from epiloom.dynamics.schedule import Step
 from epiloom.dynamics.system import Numbers, State, System, nan_if_out_of_range
 from epiloom.errors import InputError
@@ -68,7 +69,14 @@ def _fastest_flow(system: System, state: State, numbers: Numbers, step: Step) ->
 def explain(system: System, key: Array, state: State, numbers: Numbers, step: Step) -> str:
     """What went wrong in this step, and where in the model."""
     if found := _values_out_of_range(system, key, state, numbers, step):
-        return str(found[0])
+        return f"{found[0]} Check the formula, and the priors and latents that it reads."
+    structure = system.structure
+    for formula in structure.formulas if system.move is adaptive_ode else ():
+        if formula.compares & structure.populations:
+            return (
+                f"the solver cannot pass t = {float(step.start):.6g}, probably because a count "
+                f"is held at the threshold in {formula.text!r}. Give the model a short step."
+            )
     return (
         f"the model cannot be followed past t = {float(step.start):.6g}: a count overflows, or a "
         "flow is too fast to solve for or drains an empty compartment. Check that rates are per "

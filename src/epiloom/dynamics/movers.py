@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from epiloom.dynamics import discrete
-from epiloom.dynamics.ode import vector_field
+from epiloom.dynamics.ode import in_fixed_steps, vector_field
 from epiloom.dynamics.schedule import Step
 from epiloom.dynamics.transitions import Counts, Transitions
 from epiloom.model.model import Model
-from epiloom.numerics import integrators
+from epiloom.numerics.integrators import adaptive, piecewise, refined_rk4
 from epiloom.numerics.keys import child
 
 Mover = Callable[[Transitions, Array, Counts, Any, Step], Counts]
@@ -21,8 +22,7 @@ def chain_multinomial(
 ) -> Counts:
     def move(index: Array, counts: Counts) -> Counts:
         time = step.start + step.duration * index / step.substeps
-        h = step.duration / step.substeps
-        moved = discrete.events(transitions, child(key, index), time, counts, parameters, h)
+        moved = discrete.events(transitions, child(key, index), time, counts, parameters, step.h)
         return discrete.after(transitions, counts, moved)
 
     return lax.fori_loop(0, step.substeps, move, counts)
@@ -31,15 +31,15 @@ def chain_multinomial(
 def adaptive_ode(
     transitions: Transitions, key: Array, counts: Counts, parameters: Any, step: Step
 ) -> Counts:
-    field = vector_field(transitions, parameters)
-    return integrators.adaptive(field, step.start, counts, step.duration)
+    field = vector_field(transitions, parameters, counts)
+    return piecewise(Partial(adaptive), field, step.start, counts, step.duration)
 
 
 def fixed_step_ode(
     transitions: Transitions, key: Array, counts: Counts, parameters: Any, step: Step
 ) -> Counts:
-    field = vector_field(transitions, parameters)
-    return integrators.refined_rk4(field, step.start, counts, step.duration, step.substeps)
+    field = vector_field(transitions, parameters, counts)
+    return in_fixed_steps(refined_rk4, field, step.start, counts, step.duration, step.h)
 
 
 def mover_of(model: Model) -> Mover:

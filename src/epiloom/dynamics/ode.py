@@ -1,16 +1,20 @@
 """Transitions as ordinary differential equations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from epiloom.dynamics.transitions import Counts, Transitions, add_to
-from epiloom.numerics.integrators import Field
+from epiloom.numerics.integrators import piecewise
+from epiloom.numerics.traced import Traced, traced
 
 
-def vector_field(transitions: Transitions, parameters: Any) -> Field:
-    """Each compartment's inflows less its outflows."""
+def vector_field(transitions: Transitions, parameters: Any, like: Counts) -> Traced:
+    """Each compartment's inflows less its outflows, at a time and counts `like` these."""
 
     def field(time: Array, counts: Counts) -> Counts:
         rates = transitions.rates(time, counts, parameters)
@@ -24,4 +28,16 @@ def vector_field(transitions: Transitions, parameters: Any) -> Field:
                 add_to(change, name, gain)
         return {name: change.get(name, jnp.zeros_like(count)) for name, count in counts.items()}
 
-    return field
+    return traced(field, np.float64(0), like)
+
+
+def in_fixed_steps(
+    method: Callable[..., Counts],
+    field: Traced,
+    start: Array,
+    counts: Counts,
+    days: Array,
+    h: Array,
+) -> Counts:
+    """Solve by `rk4` or one of its kind, in steps of at most `h`."""
+    return piecewise(Partial(method, step=h), field, start, counts, days, longest=jnp.fmax(h, 1))

@@ -1,17 +1,25 @@
 """Makes a model ready to run over a timeline."""
 
 import functools
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 from epiloom.data.timeline import Timeline
 from epiloom.dynamics.faults import explain
-from epiloom.dynamics.movers import Mover, adaptive_ode, mover_of
+from epiloom.dynamics.movers import adaptive_ode, mover_of
 from epiloom.dynamics.schedule import Schedule, make_schedule
 from epiloom.dynamics.step_check import check_step
 from epiloom.dynamics.system import Numbers, System
 from epiloom.errors import InputError
 from epiloom.model.model import Model
-from epiloom.model.structure import Structure
+from epiloom.model.resolve import Resolved
+from epiloom.model.scope import Scope
+from epiloom.numerics.traced import traced
 from epiloom.state_space import Fault, StateSpace
 
 
@@ -28,8 +36,7 @@ class Prepared:
 
 
 @functools.lru_cache(maxsize=64)  # the same functions, so that `jit` finds its compiled program
-def _state_space(structure: Structure, move: Mover, count_flows: bool) -> StateSpace:
-    system = System(structure, move, count_flows)
+def _state_space(system: System) -> StateSpace:
     return StateSpace(
         initial=system.initial,
         advance=system.advance,
@@ -38,17 +45,35 @@ def _state_space(structure: Structure, move: Mover, count_flows: bool) -> StateS
         moments=system.moments,
         describe=system.describe,
         explain=functools.partial(explain, system),
-        scratch=16 if move is adaptive_ode else 1,  # it keeps the slopes of twelve stages
+        scratch=16 if system.move is adaptive_ode else 1,  # it keeps the slopes of twelve stages
     )
 
 
-def prepare(model: Model, timeline: Timeline, count_flows: bool = False) -> Prepared:
-    """Check that the model can run over this timeline, and build its state space."""
-    schedule = make_schedule(model, timeline)
-    if timeline.start == timeline.origin:  # not the continuation of a run that was checked
-        scope = model.resolved.at_start(timeline.start)
-        for flow in model.resolved.structure.flows:
-            scope.rate(flow)
-        check_step(model, schedule)
-    space = _state_space(model.resolved.structure, mover_of(model), count_flows)
-    return Prepared(space, model.resolved.numbers, schedule)
+def _behaviour(resolved: Resolved) -> Hashable:
+    """What a model's Python functions compute now. A global that one reads may have changed."""
+    if not resolved.structure.has_functions:
+        return None
+    start, structure = resolved.at_start(0.0), resolved.structure
+
+    def everything(numbers: Numbers, given: Numbers) -> list[Any]:
+        scope = Scope(structure, numbers, given, jnp, lambda _, __, values: values)
+        return [own.unguarded(quantity) for quantity, own in scope.for_each_quantity()]
+
+    function = traced(everything, start.numbers, start.given)
+    return function.program, hash(tuple(np.asarray(x).tobytes() for x in function.constants))
+
+
+def prepare(
+    model: Model, timeline: Timeline, count_flows: bool = False, after: Timeline | None = None
+) -> Prepared:
+    """Check that the model can run over this timeline, which may continue an earlier one."""
+    resolved, schedule = model.resolved, make_schedule(model, timeline)
+    system = System(resolved.structure, mover_of(model), count_flows, _behaviour(resolved))
+    scope = resolved.at_start(timeline.origin)
+    for flow in resolved.structure.flows:
+        scope.rate(flow)
+    if model.dynamics == "ode" and model.step:
+        earlier = [make_schedule(model, after).steps] if after else []
+        steps = jax.tree.map(lambda *parts: np.concatenate(parts), *earlier, schedule.steps)
+        check_step(model, system, steps, model.step)
+    return Prepared(_state_space(system), resolved.numbers, schedule)

@@ -17,7 +17,6 @@ from epiloom.data.timeline import (
 )
 from epiloom.errors import InputError
 from epiloom.model.model import Model
-from epiloom.model.scope import Scope
 
 DEFAULT_DISCRETE_STEP = 1.0
 
@@ -31,6 +30,10 @@ class Step(NamedTuple):
     moves: dict[str, Any]  # by latent: the days that its move spans, or 0
     restarts: dict[str, Any]  # by stream
     follows_row: Any
+
+    @property
+    def h(self) -> Any:
+        return self.duration / self.substeps
 
 
 @dataclass(frozen=True)
@@ -76,20 +79,6 @@ def _grid(origin: float, spacing: float, timeline: Timeline) -> np.ndarray:
     return origin + spacing * np.arange(first, stop)
 
 
-def _jumps(model: Model, timeline: Timeline) -> np.ndarray:
-    """The times that formulas compare `t` with, which a solver must not step across."""
-    structure = model.resolved.structure
-    scope = Scope(structure, model.resolved.numbers, {})
-    times = [np.empty(0)] + [
-        np.ravel(scope.evaluate(formula.text, threshold).values)
-        for formula in structure.formulas
-        for threshold in formula.compared_with_time()
-        if structure.fixed.issuperset(threshold.reads)
-    ]
-    jumps = np.concatenate(times)
-    return jumps[(jumps > timeline.start) & (jumps < timeline.times[-1])]
-
-
 def _require_whole_steps(model: Model, timeline: Timeline, edges: np.ndarray, step: float) -> None:
     for name, latent in model.latents.items():
         if off_grid(np.array(latent.every), step):
@@ -113,14 +102,10 @@ def make_schedule(model: Model, timeline: Timeline) -> Schedule:
         name: _grid(timeline.origin, latent.every, timeline)
         for name, latent in model.latents.items()
     }
-    # A tally restarts when its window opens, and when it closes, ready for a forecast.
-    restarts = {}
-    for name, opens in timeline.opens.items():
-        bounds = np.concatenate([opens, timeline.times[timeline.reports(name)]])
-        restarts[name] = bounds[bounds > timeline.start - TOLERANCE]
+    restarts = {name: timeline.restarts(name) for name in timeline.opens}
     cuts = [np.array([timeline.start]), timeline.times, *moves.values(), *restarts.values()]
-    if model.dynamics == "ode":
-        cuts += [_jumps(model, timeline)] + ([] if model.step else [_grid(0.0, 1.0, timeline)])
+    if model.dynamics == "ode" and not model.step:
+        cuts.append(_grid(0.0, 1.0, timeline))  # no adaptive step is longer than a day
     edges = distinct(np.concatenate(cuts))
 
     step = model.step or DEFAULT_DISCRETE_STEP

@@ -1,5 +1,6 @@
 """A named model under one kind of dynamics, as the functions of a `StateSpace`."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from epiloom.model.axes import Labelled
 from epiloom.model.expressions import Quantity
 from epiloom.model.scope import Guard, Scope
 from epiloom.model.structure import Stream, Structure
+from epiloom.numerics.derivatives import nan_unless
 from epiloom.numerics.keys import child
 
 State = dict[str, Array]
@@ -24,7 +26,7 @@ Numbers = dict[str, Any]
 
 def nan_if_out_of_range(scope: Scope, quantity: Quantity, values: Array) -> Array:
     """The guard for compiled code, which cannot raise."""
-    return jnp.where(quantity.range.holds(values), values, jnp.nan)
+    return nan_unless(quantity.range.holds, values)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class System:
     structure: Structure
     move: Mover
     count_flows: bool = False  # also tally every flow from one row to the next
+    behaviour: Hashable = None  # tells apart the programs of equal structures
     guard: Guard = nan_if_out_of_range
 
     def _fixed(self, numbers: Numbers) -> Scope:

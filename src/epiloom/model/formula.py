@@ -171,12 +171,11 @@ class Formula:
             if known and all(operand in names.settled for operand in _operands(node)):
                 names.settled[node] = _evaluate(node, names)
 
-    def compared_with_time(self) -> Iterator["Formula"]:
-        """Each formula that `t` is directly compared with: the times at which this one may jump."""
-        for node in _walk(self.tree):
-            sides = _operands(node) if isinstance(node, ast.Compare) else []
-            if any(isinstance(side, ast.Name) and side.id == "t" for side in sides):
-                yield from (parse(ast.unparse(side)) for side in sides)
+    @property
+    def compares(self) -> set[str]:
+        """The names that it reads inside a comparison."""
+        tests = [node for node in _walk(self.tree) if isinstance(node, ast.Compare)]
+        return {node.id for test in tests for node in _walk(test) if isinstance(node, ast.Name)}
 
 
 @functools.lru_cache(maxsize=1024)

@@ -101,6 +101,20 @@ class Model(Section):
         return {name: p for name, p in self.parameters.items() if isinstance(p, Prior)}
 
     @property
+    def doubts(self) -> tuple[str, ...]:
+        """What is allowed, but is more often a slip."""
+        structure = self.resolved.structure
+        return tuple(
+            f"Nothing reads {name}, so the data can say nothing of it. Use it, or remove it."
+            for name in [*self.priors, *self.latents]
+            if name in structure.unread
+        ) + tuple(
+            f"{stream.mean.place} does not read count, so it ignores what the observation counts."
+            for stream in structure.streams
+            if stream.mean.reads <= structure.fixed
+        )
+
+    @property
     def targets(self) -> dict[str, str]:
         """The name that each observation has in forecasts."""
         target = self.forecast.target

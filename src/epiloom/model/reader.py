@@ -107,6 +107,8 @@ class Reader:
 
     def _by_level(self, place: str, value: Any, axes: Sequence[str]) -> tuple[str, dict[str, Any]]:
         """The axis that a list or table runs along, and its entries in the order of the levels."""
+        if "prior" in value:
+            raise InputError(place, "cannot be a prior. Name it under [parameters], and read that.")
         if not axes:
             raise InputError(place, "should be one number or formula: it has no axis to vary by.")
         levels_of = {axis: self.levels[axis.removesuffix(PRIME)] for axis in axes}
@@ -121,6 +123,13 @@ class Reader:
             return axis, dict(zip(levels, value, strict=True))
         axis = min(axes, key=lambda axis: len(value.keys() ^ set(levels_of[axis])))
         levels, name = levels_of[axis], axis.removesuffix(PRIME)
+        alike = [other for other in axes if set(levels_of[other]) == value.keys()]
+        if len(alike) > 1 and not all(isinstance(cell, dict | tuple) for cell in value.values()):
+            raise InputError(
+                place,
+                f"could vary by any of {listing(alike)}, whose levels are the same. Give a table "
+                "within a table, or use an array, which names its axes.",
+            )
         for level in value.keys() - set(levels):
             raise unknown(place, f"level of {name}", level, levels)
         if missing := [level for level in levels if level not in value]:

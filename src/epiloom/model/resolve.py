@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from epiloom.errors import InputError, require_known
-from epiloom.model.axes import PRIME, Labelled, primed
+from epiloom.errors import TOP_LEVEL, InputError, require_known
+from epiloom.model.axes import PRIME, primed
 from epiloom.model.expressions import (
     FINITE,
     NON_NEGATIVE,
@@ -196,15 +196,10 @@ def _check_values(resolved: Resolved) -> None:
     """Evaluate everything once. What depends on time can only be judged during a run."""
     structure = resolved.structure
     start = resolved.at_start(0.0)
-    scopes: dict[Quantity | None, Scope] = {}
-    for stream in structure.streams:
-        count = Labelled(np.ones(structure.shape(stream.axes)), stream.axes)
-        scopes |= dict.fromkeys([stream.mean, stream.dispersion], start.counting(count))
     for definition in structure.definitions:
         start.evaluate(definition.place, definition.expression)
     running = structure.populations | {"t", "count"}
-    for quantity in structure.quantities:
-        scope = scopes.get(quantity, start)
+    for quantity, scope in start.for_each_quantity():
         (scope.unguarded if quantity.reads & running else scope.value)(quantity)
 
 
@@ -222,6 +217,8 @@ def resolve(model: "Model") -> Resolved:
         streams=tuple(resolver.stream(*item) for item in model.observations.items()),
         fixed=resolver.fixed(),
     )
+    for name in structure.unread & {"step", "start", "dynamics"}:
+        raise InputError(f"parameters.{name}", TOP_LEVEL)
     resolved = Resolved(structure, resolver.reader.numbers)
     _check_values(resolved)
     return resolved

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -83,6 +83,14 @@ class Scope:
         scope = self.also({})
         scope._known["count"] = count
         return scope
+
+    def for_each_quantity(self) -> Iterator[tuple[Quantity, "Scope"]]:
+        """Every quantity, with a scope that can evaluate it. Each signal is taken as 1."""
+        scopes: dict[Quantity | None, Scope] = {}
+        for stream in self.structure.streams:
+            count = Labelled(np.ones(self.structure.shape(stream.axes)), stream.axes)
+            scopes |= dict.fromkeys([stream.mean, stream.dispersion], self.counting(count))
+        return ((quantity, scopes.get(quantity, self)) for quantity in self.structure.quantities)
 
     def __getitem__(self, name: str) -> Labelled:
         if name not in self._known:

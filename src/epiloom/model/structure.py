@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
-from epiloom.model.expressions import ByLevel, Expression, Quantity
+from epiloom.model.expressions import ByLevel, Expression, Function, Quantity
 from epiloom.model.formula import Formula
 
 
@@ -83,12 +83,12 @@ def _quantities_in(part: Any) -> Iterator[Quantity]:
         yield from _quantities_in(tuple(getattr(part, field.name) for field in fields(part)))
 
 
-def _formulas_in(expression: Expression) -> Iterator[Formula]:
-    if isinstance(expression, Formula):
-        yield expression
-    elif isinstance(expression, ByLevel):
+def _leaves(expression: Expression) -> Iterator[Expression]:
+    if isinstance(expression, ByLevel):
         for part in expression.parts:
-            yield from _formulas_in(part)
+            yield from _leaves(part)
+    else:
+        yield expression
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,25 @@ class Structure:
         return tuple(_quantities_in(self))
 
     @cached_property
-    def formulas(self) -> tuple[Formula, ...]:
+    def _expressions(self) -> tuple[Expression, ...]:
         parts: list[Quantity | Definition] = [*self.quantities, *self.definitions]
-        return tuple(formula for part in parts for formula in _formulas_in(part.expression))
+        return tuple(leaf for part in parts for leaf in _leaves(part.expression))
+
+    @cached_property
+    def formulas(self) -> tuple[Formula, ...]:
+        return tuple(one for one in self._expressions if isinstance(one, Formula))
+
+    @cached_property
+    def has_functions(self) -> bool:
+        return any(isinstance(one, Function) for one in self._expressions)
+
+    @cached_property
+    def unread(self) -> frozenset[str]:
+        """The parameters, arrays and latents that have no effect."""
+        parts: list[Definition | Process] = [*self.definitions, *self.latents]
+        return frozenset(part.name for part in parts).difference(
+            *(q.reads for q in self.quantities)
+        )
 
     @cached_property
     def populations(self) -> frozenset[str]:

@@ -14,18 +14,22 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.numerics.batch import any_in_batch, in_one_loop
+from epiloom.numerics.derivatives import repeat
 from epiloom.numerics.elementary import log
+from epiloom.numerics.switches import Switches
+from epiloom.numerics.traced import Traced
 
-Field = Callable[[Array, Any], Any]
-"""(time, state) -> the state's rate of change; both are pytrees of one structure."""
+Integrator = Callable[[Traced, Array, Any, Array], Any]
+"""(field, start, state, duration) -> the state then. The field gives d state / dt at (t, state)."""
 
 MOST_ATTEMPTS = 20_000  # per call of `adaptive`
+MOST_PIECES = 20_000  # per call of `piecewise`
 MOST_HALVINGS = 10  # per call of `refined_rk4`
 
 # A thousandth of the 1e-6 promised for a whole run. The absolute part is next to nothing,
 # because an epidemic can regrow from a trough of any depth.
-_RELATIVE_TOLERANCE = 1e-9
-_ABSOLUTE_TOLERANCE = 1e-40
+RELATIVE_TOLERANCE = 1e-9
+ABSOLUTE_TOLERANCE = 1e-40
 _SHORTEST_STEP = 1e-11
 
 # Stages read the clock just inside their step, so a rate that jumps at a step's end, such as
@@ -43,16 +47,18 @@ def _weighted(weights: Iterable[float], slopes: Sequence[Any], h: Array) -> Any:
     return jax.tree.map(combine, *slopes)
 
 
-def _step(method: Any, field: Field, t: Array, state: Any, h: Array) -> tuple[Any, list[Any]]:
+def _step(
+    method: Any, field: Callable[..., Any], t: Array, state: Any, h: Array
+) -> tuple[Any, list[Any]]:
     """The state after one step of a tableau (A, B, C), and the slopes on the way."""
-    field = jax.jit(field)  # traced once for all the stages
+    slope_at = jax.jit(lambda t, state: field(t, state))  # traced once for all the stages
     slopes: list[Any] = []
 
     def moved(weights: Iterable[float]) -> Any:
         return jax.tree.map(jnp.add, state, _weighted(weights, slopes, h)) if slopes else state
 
     for node, weights in zip(np.clip(method.C, _INSIDE, 1 - _INSIDE), method.A, strict=True):
-        slopes.append(field(t + node * h, moved(weights)))
+        slopes.append(slope_at(t + node * h, moved(weights)))
     return moved(method.B), slopes
 
 
@@ -72,25 +78,29 @@ def _choose(flag: Array, chosen: Any, other: Any) -> Any:
 
 
 def _nan_unless(flag: Array, state: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.where(flag, leaf, jnp.nan), state)
+    """A product, so that derivatives are NaN too."""
+    return jax.tree.map(lambda leaf: leaf * jnp.where(flag, 1.0, jnp.nan), state)
 
 
-def rk4(field: Field, start: Array, state: Any, duration: Array, steps: Array) -> Any:
-    """The classical fourth-order method in equal steps, with no safeguard."""
+def rk4(
+    field: Traced, start: Array, state: Any, duration: Array, step: Array, halvings: Any = 0
+) -> Any:
+    """The classical fourth-order method in equal steps of at most `step`, with no safeguard."""
+    steps = jnp.fmax(jnp.ceil(duration / step - 1e-9), 1).astype(int) << halvings
     h = duration / steps
 
-    def step(index: Array, state: Any) -> Any:
+    def advance(index: Array, state: Any) -> Any:
         return in_one_loop(_step(_RK4, field, start + index * h, state, h)[0])
 
-    return lax.fori_loop(0, steps, step, state)
+    return lax.fori_loop(0, steps, advance, state)
 
 
-def refined_rk4(field: Field, start: Array, state: Any, duration: Array, steps: Array) -> Any:
+def refined_rk4(field: Traced, start: Array, state: Any, duration: Array, step: Array) -> Any:
     """`rk4`, done again with the step halved for as long as its result is out of range."""
 
     def retake(carry: tuple[Array, Any]) -> tuple[Array, Any]:
         halvings, result = carry
-        finer = rk4(field, start, state, duration, steps << halvings)
+        finer = rk4(field, start, state, duration, step, halvings)
         return halvings + 1, _choose(
             _in_range(result), result, _nan_unless(_in_range(finer), finer)
         )
@@ -99,53 +109,124 @@ def refined_rk4(field: Field, start: Array, state: Any, duration: Array, steps: 
         halvings, result = carry
         return any_in_batch(~_in_range(result)) & (halvings <= MOST_HALVINGS)
 
-    first = rk4(field, start, state, duration, steps)
+    first = rk4(field, start, state, duration, step)
     return lax.while_loop(unfinished, retake, (jnp.asarray(1), first))[1]
 
 
+class _Task(NamedTuple):
+    field: Traced
+    start: Array
+    duration: Array
+    rtol: Any
+    atol: Any
+
+
 class _Progress(NamedTuple):
-    attempts: Array
     remaining: Array  # time left; NaN once the solution cannot be continued
     h: Array
     state: Any
 
 
-def adaptive(field: Field, start: Array, state: Any, duration: Array) -> Any:
+def _dop853(task: _Task, now: _Progress, h: Array) -> tuple[Any, list[Any]]:
+    """The state after a step, and its estimated errors of order 5 and 3."""
+    from scipy.integrate import DOP853  # slow to import, and only this needs it
+
+    t = task.start + (task.duration - now.remaining)
+    after, slopes = _step(DOP853, lambda *at: in_one_loop(task.field(*at)), t, now.state, h)
+    return after, [_weighted(weights, slopes, h) for weights in (DOP853.E5, DOP853.E3)]
+
+
+def _attempt(task: _Task, now: _Progress) -> _Progress:
+    def error_ratio(fifth: Array, third: Array, before: Array, after: Array) -> Array:
+        allowed = task.atol + task.rtol * jnp.maximum(before, after)
+        square, other = (fifth / allowed) ** 2, (third / allowed) ** 2
+        return jnp.max(square * lax.rsqrt(square + 0.01 * other + 1e-30))
+
+    h = jnp.minimum(now.h, now.remaining)
+    after, errors = in_one_loop(_dop853(task, now, h))
+    ratios = jax.tree.leaves(jax.tree.map(error_ratio, *errors, now.state, after))
+    ratio = jnp.where(_in_range(after), functools.reduce(jnp.maximum, ratios), jnp.inf)
+    # No step is accurate, relatively, across a jump into an empty component: pass it with the
+    # shortest.
+    accepted = (ratio <= 1) | ((h <= _SHORTEST_STEP) & (ratio < jnp.inf))
+    growth = jnp.fmin(jnp.fmax(0.85 * jnp.exp(-log(ratio) / 8), 0.1), 5.0)
+    next_h = jnp.where(accepted, jnp.maximum(h * growth, _SHORTEST_STEP), h * growth)
+    remaining = jnp.where(accepted, now.remaining - h, now.remaining)
+    stuck = next_h < _SHORTEST_STEP * 1e-4
+    remaining = jnp.where(stuck & (remaining > 0), jnp.nan, remaining)
+    kept = _choose(accepted & (now.remaining > 0), after, now.state)
+    return in_one_loop(_Progress(remaining, next_h, kept))
+
+
+def _smooth_attempt(task: _Task, now: _Progress) -> _Progress:
+    """Takes an accepted step again, so that no derivative passes through a rejected one's NaN."""
+    judged = lax.stop_gradient(_attempt(*lax.stop_gradient((task, now))))
+    h = jnp.where(now.h < now.remaining, lax.stop_gradient(now.h), now.remaining)
+    h = jnp.where(judged.remaining < now.remaining, h, 0)
+    remaining = jnp.where(jnp.isnan(judged.remaining), jnp.nan, now.remaining - h)
+    return _Progress(remaining, judged.h, _dop853(task, now, h)[0])
+
+
+def adaptive(
+    field: Traced,
+    start: Array,
+    state: Any,
+    duration: Array,
+    rtol: Any = RELATIVE_TOLERANCE,
+    atol: Any = ABSOLUTE_TOLERANCE,
+) -> Any:
     """Dormand and Prince's method of order 8, controlling the relative error of every component.
 
     The error estimate is that of Hairer's DOP853, whose coefficients SciPy holds.
     """
-    from scipy.integrate import DOP853  # slow to import, and only this needs it
-
-    def stored_field(t: Array, state: Any) -> Any:
-        return in_one_loop(field(t, state))
-
-    def error_ratio(fifth: Array, third: Array, before: Array, after: Array) -> Array:
-        allowed = _ABSOLUTE_TOLERANCE + _RELATIVE_TOLERANCE * jnp.maximum(before, after)
-        square, other = (fifth / allowed) ** 2, (third / allowed) ** 2
-        return jnp.max(square * lax.rsqrt(square + 0.01 * other + 1e-30))
-
-    def attempt(now: _Progress) -> _Progress:
-        h = jnp.minimum(now.h, now.remaining)
-        t = start + (duration - now.remaining)
-        after, slopes = _step(DOP853, stored_field, t, now.state, h)
-        errors = [_weighted(weights, slopes, h) for weights in (DOP853.E5, DOP853.E3)]
-        after, errors = in_one_loop((after, errors))
-        ratios = jax.tree.leaves(jax.tree.map(error_ratio, *errors, now.state, after))
-        ratio = jnp.where(_in_range(after), functools.reduce(jnp.maximum, ratios), jnp.inf)
-        # No step is accurate, relatively, across a jump into an empty component: pass it with
-        # the shortest.
-        accepted = (ratio <= 1) | ((h <= _SHORTEST_STEP) & (ratio < jnp.inf))
-        growth = jnp.fmin(jnp.fmax(0.85 * jnp.exp(-log(ratio) / 8), 0.1), 5.0)
-        next_h = jnp.where(accepted, jnp.maximum(h * growth, _SHORTEST_STEP), h * growth)
-        remaining = jnp.where(accepted, now.remaining - h, now.remaining)
-        stuck = next_h < _SHORTEST_STEP * 1e-4
-        remaining = jnp.where(stuck & (remaining > 0), jnp.nan, remaining)
-        kept = _choose(accepted & (now.remaining > 0), after, now.state)
-        return in_one_loop(_Progress(now.attempts + 1, remaining, next_h, kept))
-
-    def unfinished(now: _Progress) -> Array:
-        return any_in_batch(now.remaining > 0) & (now.attempts < MOST_ATTEMPTS)
-
-    end = lax.while_loop(unfinished, attempt, _Progress(jnp.asarray(0), duration, duration, state))
+    task, first = _Task(field, start, duration, rtol, atol), _Progress(duration, duration, state)
+    end = repeat(
+        lambda _, now: now.remaining > 0, _attempt, _smooth_attempt, MOST_ATTEMPTS, task, first
+    )
     return _nan_unless(end.remaining == 0, end.state)
+
+
+class _Pieces(NamedTuple):
+    integrate: Integrator
+    field: Traced
+    end: Array
+    longest: Any
+
+
+def _piece(pieces: _Pieces, carry: tuple[Array, Any], smooth: bool = False) -> tuple[Array, Any]:
+    (now, state), field = carry, pieces.field
+    switches, furthest = Switches(field), jnp.minimum(now + pieces.longest, pieces.end)
+    before, after = lax.stop_gradient(switches.bracket(now, furthest))
+    until = jnp.where(after < pieces.end, after, pieces.end)
+    state = pieces.integrate(field, now, state, until - now)
+    if smooth and switches.exist:  # a later switch means more of the slope before it
+        shift, slopes = switches.shift(before, after), (field(before, state), field(after, state))
+        state = jax.tree.map(lambda x, a, b: x + (a - b) * shift, state, *slopes)
+    return until, state
+
+
+def piecewise(
+    integrate: Integrator,
+    field: Traced,
+    start: Array,
+    state: Any,
+    duration: Array,
+    longest: Any = 1.0,
+    even_if_smooth: bool = False,
+) -> Any:
+    """`integrate`, a pytree, from each of the field's switches in time to the next.
+
+    If it has any, or `even_if_smooth` and it varies with time, no piece is longer than `longest`.
+    """
+    if not (field.program.reads_first_argument if even_if_smooth else Switches(field).exist):
+        return integrate(field, start, state, duration)
+    pieces = _Pieces(integrate, field, start + duration, longest)
+    reached, state = repeat(
+        lambda pieces, carry: carry[0] < pieces.end,
+        _piece,
+        functools.partial(_piece, smooth=True),
+        MOST_PIECES,
+        pieces,
+        (jnp.asarray(start, float), state),
+    )
+    return _nan_unless(reached == pieces.end, state)

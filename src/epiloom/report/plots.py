@@ -12,6 +12,7 @@ import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 MOST_PANELS = 60
@@ -23,7 +24,6 @@ _styled = mpl.rc_context(
         "axes.spines.top": False,
         "axes.titlelocation": "left",
         "axes.titlesize": 11,
-        "date.converter": "concise",
         "font.size": 9,
         "legend.frameon": False,
         "text.parse_math": False,  # labels are the user's own text
@@ -90,6 +90,10 @@ def fans(
 def _finish(figure: Figure, series: Any) -> None:
     if series["time"].dtype.kind != "M":
         figure.supxlabel("day", fontsize="medium")
+        return
+    for panel in figure.axes:
+        ticks = AutoDateLocator(minticks=2, maxticks=5 if len(figure.axes) > 1 else 9)
+        panel.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))
 
 
 @_styled
