@@ -61,6 +61,10 @@ def _by_cell(values: xr.DataArray) -> str:
 def describe_dynamics(model: Model) -> str:
     if model.dynamics == "discrete":
         return f"discrete (chain multinomial), step {model.step or DEFAULT_DISCRETE_STEP:.6g}"
+    if model.dynamics == "continuous":
+        return "continuous (event by event)"
+    if model.dynamics == "sde":
+        return "sde (diffusion)" + (f", step {model.step:.6g}" if model.step else "")
     return f"ode (RK4), step {model.step:.6g}" if model.step else "ode (adaptive steps)"
 
 

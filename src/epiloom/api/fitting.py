@@ -130,7 +130,7 @@ def fit(
     chosen = {"fit.method" if isinstance(method, str) else "fit": method, "filter": filter}
     model = model.set({key: value for key, value in chosen.items() if value is not None})
     observed = observe(model, data)
-    prepared = prepare(model, observed.timeline)
+    prepared = prepare(model, observed.timeline, model.priors)
     run = run_liu_west(
         prepared.space,
         model.priors,

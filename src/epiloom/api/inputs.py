@@ -70,11 +70,15 @@ def observe(model: Model, data: Source) -> Observed:
     require_model(model)
     if not model.observations:
         raise InputError("observations", "the model has none to compare with data. Add one.")
+    for name, seen in model.observations.items():
+        if seen.noise == "exact" and model.dynamics == "sde":
+            problem = "a diffusion never meets a count exactly. Use poisson, or other dynamics."
+            raise InputError(f"observations.{name}.noise", problem)
     wanted = {
         name: Wanted(
             column=seen.column or name,
             levels={axis: model.strata[axis].levels for axis in seen.per},
-            whole=seen.noise != "exact" or (model.dynamics != "ode" and seen.mean == "count"),
+            whole=seen.noise != "exact" or (model.moves_whole_people and seen.mean == "count"),
         )
         for name, seen in model.observations.items()
     }

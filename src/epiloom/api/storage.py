@@ -18,15 +18,18 @@ from epiloom.data.files import replacing
 from epiloom.data.series import Series
 from epiloom.errors import InputError
 from epiloom.inference.posterior import Posterior
+from epiloom.model.fields import Block
 from epiloom.model.model import Model
 from epiloom.numerics.loops import Progress
 
 FORMAT_VERSION = 1
 
 
-def _as_text(value: Any) -> str:
+def _as_json(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return value.isoformat()
+    if isinstance(value, Block):
+        return value.numbers.tolist()
     raise InputError(
         "model", "has a Python function, and a saved fit never holds code. Write it as a formula."
     )
@@ -40,7 +43,7 @@ def save_fit(fit: Fit, path: Path) -> None:
         "warnings": fit.warnings,
         "data": series.account,
     }
-    attributes = {"epiloom_format": FORMAT_VERSION, "about": json.dumps(about, default=_as_text)}
+    attributes = {"epiloom_format": FORMAT_VERSION, "about": json.dumps(about, default=_as_json)}
     groups = {
         "/": xr.Dataset(attrs=attributes),
         "posterior": fit.posterior,

@@ -29,7 +29,9 @@ Changes = Annotated[
         help="Change a parameter, a table or a key, such as beta=0.3 or data.until=2025-01-04.",
     ),
 ]
-Dynamics = Annotated[str | None, typer.Option(help="ode or discrete, in place of the model's.")]
+Dynamics = Annotated[
+    str | None, typer.Option(help="ode, sde, discrete or continuous, in place of the model's.")
+]
 Filter = Annotated[str | None, typer.Option("--filter", help="The filter: particle.")]
 Method = Annotated[str | None, typer.Option(help="The way of fitting: liu-west.")]
 Particles = Annotated[int | None, typer.Option(help="How many. [default: the model's, or 10000]")]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from epiloom.data.tables import read_cells
+from epiloom.data.tables import Table, read_cells, read_table
 from epiloom.errors import InputError, require_known
 
 
@@ -18,6 +18,29 @@ def _positions(path: Path, labels: list[str], levels: Sequence[str]) -> list[int
     if len(labels) > len(levels):
         raise InputError(str(path), "gives a level twice. Keep one.")
     return [position[level] for level in levels]
+
+
+def _complete(table: Table, columns: Sequence[str]) -> np.ndarray:
+    numbers = [table.numbers(column) for column in columns]
+    for column, values in zip(columns, numbers, strict=True):
+        table.refuse(column, np.isnan(values), "but every cell needs a number.")
+    return np.transpose(numbers)
+
+
+def read_labels(path: Path) -> list[str]:
+    """The first column of a table with a header."""
+    table = read_table(path)
+    labels = table.text(table.header[0])
+    table.refuse(table.header[0], labels == "", "but every row needs a label.")
+    return list(labels)
+
+
+def read_columns(path: Path, levels: Sequence[str], columns: Sequence[str]) -> np.ndarray:
+    """Some columns of a table whose first holds the levels, with a row for each level."""
+    table = read_table(path)
+    return _complete(
+        table.keep(_positions(path, list(table.text(table.header[0])), levels)), columns
+    )
 
 
 def read_array(path: Path, levels: Sequence[Sequence[str]]) -> np.ndarray:
@@ -48,7 +71,4 @@ def read_array(path: Path, levels: Sequence[Sequence[str]]) -> np.ndarray:
             f"has {shape[0]} rows and {shape[1]} columns, but needs {needed[0]} and {needed[1]}, "
             "or one more of each with labels.",
         )
-    numbers = [table.numbers(column) for column in columns]
-    for column, values in zip(columns, numbers, strict=True):
-        table.refuse(column, np.isnan(values), "but every cell needs a number.")
-    return np.transpose(numbers).reshape(needed)
+    return _complete(table, columns).reshape(needed)

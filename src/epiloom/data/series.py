@@ -10,7 +10,7 @@ import pandas as pd
 from epiloom.data.clock import Moment, as_days
 from epiloom.data.fields import MomentField, OneOrMore
 from epiloom.data.tables import Table
-from epiloom.errors import InputError, listing, require_known, unknown
+from epiloom.errors import InputError, listing, require_known
 from epiloom.settings import Section
 
 TIME_COLUMNS = ("date", "day", "time")
@@ -126,11 +126,7 @@ def _on_grid(
     given = ~np.isnan(values)
     table, indices = table.keep(given), [rows[given]]
     for axis, levels in wanted.levels.items():
-        labels = table.text(columns.get(axis, axis))
-        indices.append(pd.Index(levels).get_indexer(labels))
-        if (indices[-1] < 0).any():
-            row = indices[-1].argmin()
-            raise unknown(table.place(row), f"level of {axis}", labels[row], levels)
+        indices.append(table.indices(columns.get(axis, axis), levels, f"level of {axis}"))
     grid = np.full((rows.max() + 1, *map(len, wanted.levels.values())), np.nan)
     slots = np.ravel_multi_index(indices, grid.shape)
     if np.unique(slots).size < slots.size:

@@ -65,6 +65,14 @@ class Table:
                 self.place(row), f"{column} is {self.text(column)[row]!r:.80}, {problem}"
             )
 
+    def indices(self, column: str, labels: Sequence[str], kind: str | None = None) -> np.ndarray:
+        """The position of each of a column's cells among some labels."""
+        text = self.text(column)
+        found = pd.Index(labels).get_indexer(text)
+        if (found < 0).any():
+            raise unknown(self.place(found.argmin()), kind or column, text[found.argmin()], labels)
+        return found
+
     def numbers(self, column: str) -> np.ndarray:
         """A column as finite numbers, NaN where a value is missing."""
         text = self.text(column)

@@ -14,7 +14,7 @@ from epiloom.dynamics.schedule import Step
 from epiloom.dynamics.system import Numbers, State, System, nan_if_out_of_range
 from epiloom.errors import InputError
 from epiloom.model.expressions import Quantity
-from epiloom.model.scope import Scope, out_of_range
+from epiloom.model.scope import Scope, out_of_range, unguarded
 
 
 def _values_out_of_range(
@@ -22,9 +22,9 @@ def _values_out_of_range(
 ) -> list[InputError]:
     found = []
 
-    def note(quantity: Quantity, values: Array, time: Array) -> None:
+    def note(quantity: Quantity, values: Array, time: Array, chosen: dict[str, Array]) -> None:
         when = "" if np.isnan(time) else f" at t = {float(time):.6g}"
-        found.append(out_of_range(system.structure, quantity, values, when))
+        found.append(out_of_range(system.structure, quantity, values, when, chosen))
 
     def watch(scope: Scope, quantity: Quantity, values: Array) -> Array:
         # A solver's trial states may be out of range themselves; they prove nothing.
@@ -33,7 +33,7 @@ def _values_out_of_range(
             at_fault &= jnp.all(scope.given[name] >= 0)
         time = scope.given.get("t", jnp.nan)
         report = functools.partial(
-            jax.debug.callback, functools.partial(note, quantity), values, time
+            jax.debug.callback, functools.partial(note, quantity), values, time, scope.chosen
         )
         lax.cond(at_fault, report, lambda: None)
         return nan_if_out_of_range(scope, quantity, values)
@@ -51,7 +51,7 @@ def _values_out_of_range(
 def _fastest_flow(system: System, state: State, numbers: Numbers, step: Step) -> str:
     structure = system.structure
     visible = jax.device_get(system.describe(state, numbers)) | {"t": np.float64(step.start)}
-    scope = Scope(structure, jax.device_get(numbers), visible, guard=lambda _, __, values: values)
+    scope = Scope(structure, jax.device_get(numbers), visible, guard=unguarded)
     rates: dict[str, Any] = {
         f"flows.{f.name}": np.max(scope.rate(f)) for f in structure.flows if f.source
     }
@@ -79,6 +79,6 @@ def explain(system: System, key: Array, state: State, numbers: Numbers, step: St
             )
     return (
         f"the model cannot be followed past t = {float(step.start):.6g}: a count overflows, or a "
-        "flow is too fast to solve for or drains an empty compartment. Check that rates are per "
+        "flow is too fast to follow or drains an empty compartment. Check that rates are per "
         f"person and per day.{_fastest_flow(system, state, numbers, step)}"
     )

@@ -17,12 +17,11 @@ def vector_field(transitions: Transitions, parameters: Any, like: Counts) -> Tra
     """Each compartment's inflows less its outflows, at a time and counts `like` these."""
 
     def field(time: Array, counts: Counts) -> Counts:
-        rates = transitions.rates(time, counts, parameters)
+        fluxes = transitions.hazards(transitions.rates(time, counts, parameters), counts)
         change: Counts = {}
         for flow in transitions.flows:
-            flux = rates[flow.name]
+            flux = fluxes[flow.name]
             if flow.source:
-                flux = flux * counts[flow.source]
                 add_to(change, flow.source, -flux)
             for name, gain in flow.arrivals(flux):
                 add_to(change, name, gain)

@@ -1,6 +1,7 @@
-"""Refuses an ODE's fixed step if halving it changes the solution."""
+"""Judges a Runge-Kutta step by how much halving it changes the solution."""
 
 import functools
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -22,11 +23,12 @@ from epiloom.numerics.integrators import rk4
 from epiloom.numerics.loops import padded
 
 LARGEST_ERROR = 1e-3
+LONGEST_DIFFUSION_STEP = 0.25  # unless one is stated
 _SMALLEST_SCALE = 0.01  # of a series' own peak: below it, errors are judged against that level
 _MOST_SUBSTEPS = 2_000_000  # in the search for a step that would do
 
-# The run that each model last passed the check on, so that another seed does not repeat it.
-_accepted: WeakKeyDictionary[Resolved, tuple[System, float, bytes]] = WeakKeyDictionary()
+# The run that each model was last checked on, and its step: a new seed needs no new check.
+_accepted: WeakKeyDictionary[Resolved, tuple[Hashable, float]] = WeakKeyDictionary()
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -72,15 +74,24 @@ def _step_that_does(system: System, numbers: Numbers, steps: Step, below: float)
     return None
 
 
-def check_step(model: Model, system: System, steps: Step, step: float) -> None:
-    """Check a step over a run, at the stated values and with latents at their medians."""
-    system, numbers = replace(system, count_flows=False), model.resolved.numbers
+def sound_step(model: Model, system: System, steps: Step) -> float:
+    """The step to take over a run, judged at the stated values and with latents at their medians.
+
+    A stated step is refused if it is too long. A diffusion with none gets one that is not.
+    """
     run = system, steps.start[0], steps.duration.tobytes()
-    if _accepted.get(model.resolved) == run:
-        return
+    if _accepted.get(model.resolved, (None,))[0] != run:
+        system, numbers = replace(system, count_flows=False), model.resolved.with_matrices()
+        if model.step:
+            _require_short(system, numbers, steps, model.step)
+        step = model.step or _step_that_does(system, numbers, steps, 2 * LONGEST_DIFFUSION_STEP)
+        _accepted[model.resolved] = run, step or LONGEST_DIFFUSION_STEP
+    return _accepted[model.resolved][1]
+
+
+def _require_short(system: System, numbers: Numbers, steps: Step, step: float) -> None:
     error = _halving_error(system, numbers, steps, step)
     if error <= LARGEST_ERROR:
-        _accepted[model.resolved] = run
         return
     advice = "Remove step, so that the solver chooses its own."
     if shorter := _step_that_does(system, numbers, steps, step):

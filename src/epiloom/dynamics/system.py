@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -38,8 +39,7 @@ class System:
     guard: Guard = nan_if_out_of_range
 
     def _fixed(self, numbers: Numbers) -> Scope:
-        arrays = {key: jnp.asarray(value, float) for key, value in numbers.items()}
-        return Scope(self.structure, arrays, {}, jnp, self.guard)
+        return Scope(self.structure, jax.tree.map(jnp.asarray, numbers), {}, jnp, self.guard)
 
     def _scope(self, state: State, numbers: Numbers) -> Scope:
         return self._fixed(numbers).also(self._visible(state, numbers))
@@ -75,10 +75,8 @@ class System:
             restarts |= {flow.name: step.follows_row for flow in structure.flows}
         for name, restart in restarts.items():
             counts[wiring.tally(name)] = jnp.where(restart, 0.0, counts[wiring.tally(name)])
-        if all(flow.source and flow.target for flow in structure.flows):
-            known["N"] = self._scope(state, numbers)["N"].values  # conserved, so summed once
         transitions = wiring.transitions_of(structure, self.count_flows)
-        scope = fixed.also(known).settle()
+        scope = wiring.settled(fixed.also(known), counts)
         return self.move(transitions, child(key, 0), counts, scope, step) | deviations
 
     def describe(self, state: State, numbers: Numbers) -> State:

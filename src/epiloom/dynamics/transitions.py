@@ -1,10 +1,12 @@
 """`Transitions`: all that a kind of dynamics knows of a model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from jax import Array
+
+from epiloom.numerics.matrices import Matrix
 
 Counts = dict[str, Array]
 """An array for each compartment. A tally of events is a compartment that nobody leaves."""
@@ -35,6 +37,27 @@ class Transition:
         for route in self.routes:
             yield route.compartment, route.cells(moved)
 
+    def after(self, counts: Counts, moved: Array) -> Counts:
+        """The counts once `moved` people have moved."""
+        counts = counts | ({self.source: counts[self.source] - moved} if self.source else {})
+        return counts | {name: counts[name] + gain for name, gain in self.arrivals(moved)}
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Rates that meet other units only through pressures: a matrix times a local operand.
+
+    The units lie along one dimension of an array, and first in an operand or a pressure. Given the
+    indices of some units, each function takes and gives only their parts; given None, the whole.
+    """
+
+    units: int
+    dimensions: dict[str, int]  # by compartment and flow, for those that have the units
+    matrices: tuple[Matrix, ...]
+    operands: Callable[[Counts, Array | None], list[Array]]
+    rates: Callable[[Array, Counts, Sequence[Array], Array | None], Counts]  # given the pressures
+    local: bool  # whether `rates` can be worked out for some units alone
+
 
 @dataclass(frozen=True)
 class Transitions:
@@ -46,6 +69,21 @@ class Transitions:
 
     flows: tuple[Transition, ...]
     rates: Callable[[Array, Counts, Any], dict[str, Array]]
+    # (parameters, the fewest units that make it worth while) -> the same rates, if they are linear
+    linear: Callable[[Any, int], Linear | None] = lambda parameters, fewest: None
+
+    def hazards(self, rates: Counts, counts: Counts) -> Counts:
+        """The events per day along each flow."""
+        return {
+            flow.name: rates[flow.name] * counts[flow.source] if flow.source else rates[flow.name]
+            for flow in self.flows
+        }
+
+    def after(self, counts: Counts, moved: Counts) -> Counts:
+        """The counts once these events have happened."""
+        for flow in self.flows:
+            counts = flow.after(counts, moved[flow.name])
+        return counts
 
 
 def add_to(totals: Counts, name: str, amount: Array) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 import jax.numpy as jnp
 from jax import Array
 
+from epiloom.dynamics.couplings import linear_in
 from epiloom.dynamics.transitions import Counts, Route, Transition, Transitions
 from epiloom.model.axes import Labelled
 from epiloom.model.scope import Scope
@@ -56,12 +57,16 @@ def _flows(structure: Structure, count_flows: bool) -> Iterator[Transition]:
             yield Transition(stage, stage, (Route(following),), prompt=True)
 
 
-def _rates(time: Array, counts: Counts, known: Scope) -> dict[str, Array]:
-    structure = known.structure
-    scope = known.also({"t": time} | {c.name: counts[c.name] for c in structure.compartments})
+def _rates(time: Array, counts: Counts, known: Scope) -> Counts:
+    present = {part.name: counts[part.name] for part in known.structure.compartments}
+    return _rates_in(known.also({"t": time} | present))
+
+
+def _rates_in(scope: Scope) -> Counts:
+    structure = scope.structure
     rates = {}
     for flow in structure.flows:
-        rate, shape = scope.rate(flow), structure.shape(flow.rate.axes)
+        rate, shape = scope.rate(flow), scope.shape(flow.rate.axes)
         rates[flow.name] = rate if flow.source else jnp.broadcast_to(rate, shape)
     for stream in structure.streams:
         if stream.sampling_rate:
@@ -73,8 +78,22 @@ def _rates(time: Array, counts: Counts, known: Scope) -> dict[str, Array]:
 
 
 def transitions_of(structure: Structure, count_flows: bool) -> Transitions:
-    """The model's transitions. Their parameters are a `Scope` that knows the latents."""
-    return Transitions(tuple(_flows(structure, count_flows)), _rates)
+    """The model's transitions. Their parameters come from `settled`."""
+    axes_of = structure.axes_of | hidden_axes(structure, count_flows)
+    return Transitions(
+        tuple(_flows(structure, count_flows)),
+        _rates,
+        lambda known, fewest: linear_in(known, _rates_in, axes_of, fewest),
+    )
+
+
+def settled(scope: Scope, counts: Counts) -> Scope:
+    """The parameters of a model's transitions, from these counts on, given its latents."""
+    structure = scope.structure
+    if all(flow.source and flow.target for flow in structure.flows):  # so N is summed only once
+        present = {part.name: counts[part.name] for part in structure.compartments}
+        scope = scope.also({"N": scope.also(present)["N"].values})
+    return scope.settle()
 
 
 def hidden_axes(structure: Structure, count_flows: bool = False) -> dict[str, tuple[str, ...]]:

@@ -10,18 +10,26 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from epiloom.errors import InputError
+from epiloom.numerics.matrices import Pairs
 
 PRIME = "'"
+_SPARSE_USE = (
+    "distances with a within can be combined with numbers, with values along their own axis and "
+    "with matrices over the same pairs, and then applied with @."
+)
 
 
 class Labelled(NamedTuple):
-    """A NumPy or JAX array with a name for each dimension."""
+    """A NumPy or JAX array with a name for each dimension, or a value for each of some pairs."""
 
     values: Any
     axes: tuple[str, ...] = ()
+    pairs: Pairs | None = None
 
     def along(self, axes: Sequence[str]) -> Any:
         """The values laid out for `axes`, with length 1 along those that they lack."""
+        if self.pairs:
+            raise InputError("", _SPARSE_USE)
         if not self.axes or self.axes == tuple(axes):
             return self.values
         order = [self.axes.index(axis) for axis in axes if axis in self.axes]
@@ -33,7 +41,9 @@ class Labelled(NamedTuple):
         if not over:
             return self
         kept = tuple(axis for axis in self.axes if axis not in over)
-        return Labelled(self.values.sum(tuple(self.axes.index(axis) for axis in over)), kept)
+        return Labelled(
+            self.along(self.axes).sum(tuple(self.axes.index(axis) for axis in over)), kept
+        )
 
 
 def primed(axes: Sequence[str]) -> tuple[str, ...]:
@@ -48,12 +58,24 @@ def all_axes(operands: Sequence[Labelled]) -> tuple[str, ...]:
 
 def elementwise(function: Callable[..., Any], *operands: Labelled) -> Labelled:
     """Apply a function cell by cell, matching axes by name."""
+    for sparse in (operand for operand in operands if operand.pairs):
+        return sparse._replace(values=function(*(_at_pairs(one, sparse) for one in operands)))
     axes = all_axes(operands)
     return Labelled(function(*(operand.along(axes) for operand in operands)), axes)
 
 
+def _at_pairs(value: Labelled, sparse: Labelled) -> Any:
+    pairs = sparse.pairs
+    if pairs is None or value.pairs is pairs or not value.axes:
+        return value.values
+    if value.pairs or not set(value.axes) <= set(sparse.axes):
+        raise InputError("", _SPARSE_USE)
+    places = dict(zip(sparse.axes, (pairs.rows, pairs.columns), strict=True))
+    return value.values[tuple(places[axis] for axis in value.axes)]
+
+
 def _renamed(value: Labelled, names: dict[str, str]) -> Labelled:
-    return Labelled(value.values, tuple(names.get(axis, axis) for axis in value.axes))
+    return value._replace(axes=tuple(names.get(axis, axis) for axis in value.axes))
 
 
 def _columns(value: Labelled) -> dict[str, str]:
@@ -78,6 +100,11 @@ def contract(xp: ModuleType, left: Labelled, right: Labelled) -> Labelled:
     for axis in columns:
         if axis not in other.axes:
             raise InputError("", f"@ sums over {axis}, but one side does not vary by it.")
+    if left.pairs:
+        (axis,), (column,) = columns, summed
+        others = tuple(other for other in right.axes if other != column)
+        entries = left.values if left.axes[0] == axis else left.values[left.pairs.mirror]
+        return Labelled(left.pairs.times(entries, right.along((column, *others))), (axis, *others))
     axes = all_axes([left, right])
     kept = tuple(axis for axis in axes if axis not in summed)
     letters = dict(zip(axes, string.ascii_letters, strict=False))

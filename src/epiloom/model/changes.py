@@ -7,7 +7,7 @@ from epiloom.errors import InputError, require_known
 
 _SINGLE_KEYS = ("dynamics", "step", "start")
 _OPEN_TABLES = ("initial", "data", "filter", "fit", "forecast")
-_NAMED_TABLES = ("parameters", "arrays", "strata", "latents", "flows", "observations")
+_NAMED_TABLES = ("parameters", "arrays", "distances", "strata", "latents", "flows", "observations")
 
 
 def _names(description: Mapping[str, Any], table: str) -> list[str]:

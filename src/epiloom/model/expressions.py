@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from epiloom.model.axes import PRIME, Labelled, all_axes
 from epiloom.model.formula import Formula, Names
 
 
-class Context(Names, Protocol):
+class Context(Names):
     """Names, and what else an expression may need."""
 
     numbers: dict[str, Any]
@@ -28,7 +28,8 @@ class Constant:
     reads: tuple[str, ...] = ()
 
     def evaluate(self, context: Context) -> Labelled:
-        return Labelled(context.numbers[self.key], self.axes)
+        numbers = context.numbers
+        return Labelled(numbers[self.key], self.axes, numbers.get(f"{self.key}.pairs"))
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,23 @@ class Function:
         return Labelled(result.squeeze(), varying)
 
 
-Expression = Constant | Formula | ByLevel | Function
+@dataclass(frozen=True)
+class Held:
+    """A path that holds each of its values for `every` days, from `origin` on."""
+
+    path: Constant  # whose numbers have time as a further, first dimension
+    origin: float
+    every: float
+    reads: tuple[str, ...] = ("t",)
+
+    def evaluate(self, context: Context) -> Labelled:
+        xp, (values, axes, _) = context.xp, self.path.evaluate(context)
+        # A discrete step's time may fall short of its period's start by a rounding error.
+        period = xp.floor((context["t"].values - self.origin) / self.every + 1e-11)
+        return Labelled(xp.take(values, period.astype(int), 0, mode="clip"), axes)
+
+
+Expression = Constant | Formula | ByLevel | Function | Held
 
 
 class Range(NamedTuple):

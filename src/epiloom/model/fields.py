@@ -2,25 +2,48 @@
 
 import numbers
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from epiloom.errors import InputError
-from epiloom.model.axes import Labelled
-from epiloom.model.formula import parse
+from epiloom.model.formula import Names, parse
 
-Value = float | str | Callable[..., Any] | tuple[Any, ...] | dict[str, Any]
+
+class Block:
+    """Many numbers as one read-only array, since lists of them would be slow to build."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        self.numbers = np.array(numbers, float)
+        self.numbers.setflags(write=False)
+        if not np.isfinite(self.numbers).all():
+            raise InputError("", "holds a number that is not finite.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Block) and np.array_equal(self.numbers, other.numbers)
+
+    def __repr__(self) -> str:
+        return f"<numbers of shape {self.numbers.shape}>"
+
+
+Value = float | str | Callable[..., Any] | tuple[Any, ...] | dict[str, Any] | Block
 """A number, a formula or a function; or one for each level, in a list or by name."""
 
 MOST_AXES = 8
+_LARGEST_LIST = 1000
 
 
 def as_value(given: Any, depth: int = 0) -> Value:
     """Plain numbers, text, tuples and dicts, from those or their NumPy and pandas forms."""
+    if isinstance(given, Block):
+        return given
+    if isinstance(given, np.ndarray | jax.Array) and given.dtype.kind in "biuf":
+        given = np.asarray(given, float)
+        if given.size > _LARGEST_LIST and not depth:
+            return Block(given)
     if isinstance(given, pd.DataFrame):
         given = given.to_dict("index")
     elif isinstance(given, pd.Series):
@@ -42,19 +65,11 @@ def as_value(given: Any, depth: int = 0) -> Value:
     )
 
 
-class _NoNames:
-    xp: ModuleType = np
-    settled: dict[Any, Labelled] = {}
-
-    def __getitem__(self, name: str) -> Labelled:
-        raise InputError("", f"should be a number, or arithmetic on numbers, but names {name!r}.")
-
-
 def as_number(given: Any) -> float:
     """A number, or arithmetic on numbers such as "1 / 12"."""
     if isinstance(given, str):
         with np.errstate(all="ignore"):
-            given = parse(given).evaluate(_NoNames()).values
+            given = parse(given).evaluate(Names()).values
     if not isinstance(value := as_value(given), float):
         raise InputError("", f"should be a number, but is {given!r:.80}.")
     return value

@@ -4,15 +4,16 @@ import ast
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from epiloom.errors import InputError, require_known, unknown
 from epiloom.model.axes import Labelled, contract, elementwise
+from epiloom.numerics.derivatives import finite_slopes
 
 LONGEST_FORMULA = 5000  # characters
 DEEPEST_FORMULA = 100  # nested operations
@@ -52,13 +53,23 @@ _HINTS: dict[type, str] = {
 _ALLOWED = f"Formulas have numbers, names, + - * / ** % @, comparisons and {', '.join(_USAGE)}."
 
 
-class Names(Protocol):
+class Names:
     """What a formula is evaluated in."""
 
-    xp: ModuleType  # numpy or jax.numpy
-    settled: dict[ast.AST, Labelled]  # parts of formulas that were worked out beforehand
+    xp: ModuleType = np  # or jax.numpy
+    settled: Mapping[ast.AST, Labelled] = {}  # parts of formulas that were worked out beforehand
 
-    def __getitem__(self, name: str) -> Labelled: ...
+    def __getitem__(self, name: str) -> Labelled:
+        raise InputError("", f"should be a number, or arithmetic on numbers, but names {name!r}.")
+
+    def apply(self, function: Callable[..., Any], *operands: Labelled) -> Labelled:
+        return elementwise(function, *operands)
+
+    def product(self, left: Labelled, right: Labelled) -> Labelled:
+        return contract(self.xp, left, right)
+
+    def total(self, value: Labelled, axes: Sequence[str]) -> Labelled:
+        return value.total(axes)
 
 
 def _not_allowed(node: ast.AST) -> InputError:
@@ -110,7 +121,14 @@ def _walk(node: ast.AST, depth: int = 0) -> Iterator[ast.AST]:
         yield from _walk(operand, depth + 1)
 
 
-def _call(call: ast.Call, name: str, operands: list[Labelled], xp: ModuleType) -> Labelled:
+def _tamed(function: Callable[..., Any], names: Names) -> Callable[..., Any]:
+    """Under JAX, a function whose gradient stays finite beside a NaN that is masked out later."""
+    switches = function in (operator.mod, names.xp.abs, names.xp.floor)  # solvers must see these
+    return function if names.xp is np or switches else finite_slopes(function)
+
+
+def _call(call: ast.Call, name: str, operands: list[Labelled], names: Names) -> Labelled:
+    xp = names.xp
     if name == "sum":
         axes = _summed_axes(call)
         for axis in axes:
@@ -118,38 +136,39 @@ def _call(call: ast.Call, name: str, operands: list[Labelled], xp: ModuleType) -
                 if not operands[0].axes:
                     raise InputError("", f"cannot sum over {axis!r}: the value has no axes.")
                 raise unknown("", "axis of the summed value", axis, operands[0].axes)
-        return operands[0].total(axes or operands[0].axes)
+        return names.total(operands[0], axes or operands[0].axes)
     if name == "where":
-        return elementwise(lambda test, a, b: xp.where(test != 0, a, b), *operands)
+        return names.apply(lambda test, a, b: xp.where(test != 0, a, b), *operands)
     if name in _ONE_ARGUMENT:
-        return elementwise(getattr(xp, name), *operands)
+        return names.apply(_tamed(getattr(xp, name), names), *operands)
     pairwise = xp.minimum if name == "min" else xp.maximum
-    return elementwise(lambda *values: functools.reduce(pairwise, values), *operands)
+    return names.apply(lambda *values: functools.reduce(pairwise, values), *operands)
 
 
-def _evaluate(node: ast.AST, names: Names) -> Labelled:
+def evaluate(node: ast.AST, names: Names) -> Labelled:
+    """The value of a formula's tree, or of a part of it."""
     if node in names.settled:
         return names.settled[node]
-    operands = [_evaluate(operand, names) for operand in _operands(node)]
+    operands = [evaluate(operand, names) for operand in _operands(node)]
     match node:
         case ast.Constant(value=int() | float() as value):
             return Labelled(np.float64(value))
         case ast.Name(name):
             return names[name]
         case ast.BinOp(op=ast.MatMult()):
-            return contract(names.xp, *operands)
+            return names.product(*operands)
         case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(power))) if power < 10:
-            return elementwise(lambda base: base**power, operands[0])  # as plain products
+            return names.apply(_tamed(lambda x: x**power, names), operands[0])  # as plain products
         case ast.UnaryOp(op=op) | ast.BinOp(op=op):
-            return elementwise(_ARITHMETIC[type(op)], *operands)
+            return names.apply(_tamed(_ARITHMETIC[type(op)], names), *operands)
         case ast.Compare(ops=ops):
             tests = [
-                elementwise(_COMPARISONS[type(op)], left, right)
+                names.apply(_COMPARISONS[type(op)], left, right)
                 for op, left, right in zip(ops, operands, operands[1:], strict=False)
             ]
-            return elementwise(lambda *t: functools.reduce(operator.and_, t).astype(float), *tests)
+            return names.apply(lambda *t: functools.reduce(operator.and_, t).astype(float), *tests)
         case ast.Call(ast.Name(name)):
-            return _call(node, name, operands, names.xp)
+            return _call(node, name, operands, names)
     raise _not_allowed(node)
 
 
@@ -161,15 +180,26 @@ class Formula:
     tree: ast.AST = field(compare=False, repr=False)
     reads: tuple[str, ...] = field(compare=False, repr=False)
 
+    @classmethod
+    def of(cls, tree: ast.AST) -> "Formula":
+        reads = [node.id for node in _walk(tree) if isinstance(node, ast.Name)]
+        return cls(ast.unparse(tree), tree, tuple(dict.fromkeys(reads)))
+
+    @property
+    def products(self) -> list[ast.BinOp]:
+        """Each use of @."""
+        pairs = (node for node in _walk(self.tree) if isinstance(node, ast.BinOp))
+        return [node for node in pairs if isinstance(node.op, ast.MatMult)]
+
     def evaluate(self, names: Names) -> Labelled:
-        return _evaluate(self.tree, names)
+        return evaluate(self.tree, names)
 
     def settle(self, names: Names, steady: Collection[str]) -> None:
         """Work out, once for many evaluations, the parts that read only `steady` names."""
         for node in reversed(list(_walk(self.tree))):  # operands before what is made of them
             known = node.id in steady if isinstance(node, ast.Name) else True
             if known and all(operand in names.settled for operand in _operands(node)):
-                names.settled[node] = _evaluate(node, names)
+                names.settled = {**names.settled, node: evaluate(node, names)}
 
     @property
     def compares(self) -> set[str]:
@@ -188,12 +218,10 @@ def parse(text: str) -> Formula:
     text = " ".join(text.split())
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text, mode="eval").body
-        reads = [node.id for node in _walk(tree) if isinstance(node, ast.Name)]
+            return Formula.of(ast.parse(text, mode="eval").body)
     except InputError:
         raise
     except (SyntaxError, ValueError):
         raise InputError("", f"{text!r:.80} cannot be read as a formula. {_ALLOWED}") from None
     except (RecursionError, MemoryError):
         raise InputError("", f"nests more than {DEEPEST_FORMULA} deep. Name its parts.") from None
-    return Formula(text, tree, tuple(dict.fromkeys(reads)))

@@ -11,11 +11,16 @@ from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
 from epiloom.model.model import Model
 
-_FILE_KEYS = {"strata": "contacts", "arrays": "values"}
+_FILE_KEYS = [
+    ("strata", "levels"),
+    ("strata", "contacts"),
+    ("arrays", "values"),
+    ("distances", "coordinates"),
+]
 
 
 def _anchor_paths(description: dict[str, Any], folder: Path) -> None:
-    for table, key in _FILE_KEYS.items():
+    for table, key in _FILE_KEYS:
         parts = description.get(table)
         for part in parts.values() if isinstance(parts, dict) else []:
             if isinstance(part, dict) and isinstance(part.get(key), str):

@@ -8,17 +8,17 @@ from pydantic import Field, PlainValidator, ValidationInfo, field_validator
 
 from epiloom.data.fields import MomentField
 from epiloom.data.series import DataSettings
-from epiloom.errors import InputError, require_known
+from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
 from epiloom.model.fields import Days, Value, ValueField, as_value
 from epiloom.model.parts import (
     Array,
+    Distances,
     Flow,
     ForecastSettings,
     Latent,
     Observation,
     Stratum,
-    read_file,
 )
 from epiloom.model.priors import Prior
 from epiloom.model.resolve import Resolved, resolve
@@ -49,11 +49,12 @@ class Model(Section):
     """A compartmental model, with the fields of a model file. It never changes: see `set`."""
 
     compartments: tuple[str, ...] = Field(min_length=1)
-    dynamics: Literal["ode", "discrete"] = "ode"
+    dynamics: Literal["ode", "sde", "discrete", "continuous"] = "ode"
     step: Days | None = None
     start: MomentField | None = None
     strata: dict[str, Stratum] = {}
     arrays: dict[str, Array] = {}
+    distances: dict[str, Distances] = {}
     parameters: dict[str, Annotated[Prior | Value, PlainValidator(_as_parameter)]] = {}
     initial: dict[str, ValueField] = {}
     latents: dict[str, Latent] = {}
@@ -64,22 +65,18 @@ class Model(Section):
     fit: LiuWest = LiuWest()
     forecast: ForecastSettings = ForecastSettings()
 
-    @field_validator("arrays")
+    @field_validator("arrays", "distances")
     @classmethod
-    def _read_files(cls, arrays: dict[str, Array], info: ValidationInfo) -> dict[str, Array]:
-        strata = info.data.get("strata", {})
-
-        def inline(name: str, array: Array) -> Array:
-            require_known(f"{name}.axes", "axis", array.axes, strata)
-            if not isinstance(array.values, str):
-                return array
+    def _read_files(cls, parts: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        def inline(name: str, part: Array | Distances) -> Array | Distances:
             try:
-                values = read_file(array.values, [strata[axis].levels for axis in array.axes])
+                return part.inline(info.data.get("strata", {}))
             except InputError as error:
-                raise InputError(f"{name}.values", error.problem) from None
-            return Array(axes=array.axes, values=values)
+                raise InputError(
+                    ".".join(filter(None, [name, error.place])), error.problem
+                ) from None
 
-        return type(arrays)({name: inline(name, array) for name, array in arrays.items()})
+        return type(parts)({name: inline(name, part) for name, part in parts.items()})
 
     def model_post_init(self, context: Any) -> None:
         _ = self.resolved
@@ -99,6 +96,10 @@ class Model(Section):
     def priors(self) -> dict[str, Prior]:
         """The parameters that a fit estimates."""
         return {name: p for name, p in self.parameters.items() if isinstance(p, Prior)}
+
+    @property
+    def moves_whole_people(self) -> bool:
+        return self.dynamics in ("discrete", "continuous")
 
     @property
     def doubts(self) -> tuple[str, ...]:

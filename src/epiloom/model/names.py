@@ -21,7 +21,7 @@ _IN_TABLES = dict.fromkeys(
     "a column of results",
 ) | dict.fromkeys(("reference_date", "target_end_date"), "a column of forecasts")
 
-_FORMULA_KINDS = ("compartments", "parameters", "arrays", "latents")
+_FORMULA_KINDS = ("compartments", "parameters", "arrays", "distances", "latents")
 _RESULT_KINDS = ("strata", "compartments", "latents", "flows", "observations")
 
 

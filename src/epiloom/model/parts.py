@@ -1,19 +1,21 @@
 """The parts of a model as users write them, in Python or as tables of a TOML file."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from epiloom.data.arrays import read_array
+from epiloom.data.arrays import read_array, read_columns, read_labels
 from epiloom.data.fields import OneOrMore
-from epiloom.errors import InputError, unknown
-from epiloom.model.fields import Days, Value, ValueField, as_number, as_value
+from epiloom.errors import InputError, require_known, unknown
+from epiloom.model.fields import Days, Positive, ValueField, as_number, as_value
+from epiloom.numerics.distances import Geometry
 from epiloom.settings import Section
 
 MOST_STAGES = 20
+MOST_CELLS = 10_000_000
 
 
 def _weights(by: Any) -> Any:
@@ -40,7 +42,7 @@ def require_distinct(place: str, names: Sequence[str]) -> None:
 
 
 class Stratum(Section):
-    """An axis of every compartment.
+    """An axis of every compartment. Its `levels` are names, a count, or a table's first column.
 
     `contacts[i][j]` is the daily contacts that one person in level i has with level j. Without
     contacts, people meet only their own level.
@@ -48,6 +50,17 @@ class Stratum(Section):
 
     levels: tuple[str, ...] = Field(min_length=1)
     contacts: TableField | None = None
+
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _listed(cls, levels: Any) -> Any:
+        if isinstance(levels, int) and not isinstance(levels, bool):
+            if levels > MOST_CELLS:
+                raise InputError("", f"the limit is {MOST_CELLS:,}.")
+            return range(levels)
+        if isinstance(levels, str | os.PathLike):
+            return from_file(read_labels, levels)
+        return levels.tolist() if hasattr(levels, "tolist") else levels
 
     @field_validator("levels")
     @classmethod
@@ -59,23 +72,64 @@ class Stratum(Section):
     @classmethod
     def _read(cls, contacts: Any, info: ValidationInfo) -> Any:
         if isinstance(contacts, str) and "levels" in info.data:
-            return read_file(contacts, [info.data["levels"]] * 2)
+            return as_value(from_file(read_array, contacts, [info.data["levels"]] * 2))
         return contacts
 
 
-def read_file(path: str, levels: Sequence[Sequence[str]]) -> Value:
-    """An array from a file, with the file's place folded into any message."""
+def from_file(reader: Callable[..., Any], path: Any, *arguments: Any) -> Any:
+    """What a reader finds in a file, with the file's place folded into any message."""
     try:
-        return as_value(read_array(Path(path), levels))
+        return reader(Path(path), *arguments)
     except InputError as error:
         raise InputError("", str(error)) from None
 
 
 class Array(Section):
-    """Named numbers over one or more axes, for use in formulas."""
+    """Named numbers over one or more axes, for use in formulas.
+
+    With `column`, `values` is the path of a table whose first column holds the levels.
+    """
 
     axes: OneOrMore
     values: TableField
+    column: str | None = None
+
+    def inline(self, strata: Mapping[str, Stratum]) -> "Array":
+        """The same array with its file read."""
+        require_known("axes", "axis", self.axes, strata)
+        levels = [strata[axis].levels for axis in self.axes]
+        if self.column and not (isinstance(self.values, str) and len(levels) == 1):
+            raise InputError("column", "goes with one axis, and with values in a file.")
+        if self.column:
+            values = from_file(read_columns, self.values, levels[0], [self.column])[:, 0]
+        else:
+            given = self.values
+            values = from_file(read_array, given, levels) if isinstance(given, str) else given
+        return Array(axes=self.axes, values=values)
+
+
+class Distances(Section):
+    """The matrix of distances between an axis's levels; with `within`, only up to that distance.
+
+    `coordinates` has a row for each level, or is the path of a table with these `columns`, whose
+    first column holds the levels. "lonlat" takes degrees, and gives kilometres.
+    """
+
+    axis: str
+    geometry: Geometry
+    coordinates: TableField
+    columns: tuple[str, ...] | None = None
+    within: Positive | None = None
+
+    def inline(self, strata: Mapping[str, Stratum]) -> "Distances":
+        """The same distances with their file read."""
+        require_known("axis", "axis", [self.axis], strata)
+        if not isinstance(self.coordinates, str):
+            return self
+        usual = ("x", "y") if self.geometry == "planar" else ("longitude", "latitude")
+        levels, columns = strata[self.axis].levels, self.columns or usual
+        points = from_file(read_columns, self.coordinates, levels, columns)
+        return self.model_copy(update={"coordinates": points})
 
 
 class Flow(Section):

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from epiloom.errors import InputError, listing, require_known, unknown
-from epiloom.model.axes import PRIME
+from epiloom.model.axes import PRIME, primed
 from epiloom.model.expressions import ByLevel, Constant, Expression, Function, Quantity, Range
-from epiloom.model.fields import Value
+from epiloom.model.fields import Block, Value
 from epiloom.model.formula import parse
 from epiloom.model.names import IN_FORMULAS
+from epiloom.model.parts import Distances
 from epiloom.model.structure import Definition
+from epiloom.numerics.distances import between_all, between_near
 
 DEEPEST_DEFINITION = 50
 
@@ -22,13 +24,38 @@ class Reader:
     def __init__(self, levels: Mapping[str, tuple[str, ...]], changing: Collection[str]) -> None:
         self.levels = levels
         self.changing = frozenset([*changing, "t", "N", "count"])
-        self.numbers: dict[str, np.ndarray] = {}
+        self.numbers: dict[str, Any] = {}
         self.definitions: dict[str, Definition] = {}
         self._reach: dict[str, frozenset[str]] = {}
 
     def define(self, place: str, name: str, value: Value, axes: Sequence[str]) -> None:
         """Add a parameter or an array."""
         self.definitions[name] = Definition(name, place, self._read(place, value, axes, name))
+
+    def define_distances(self, name: str, part: Distances) -> None:
+        """Add the distances between an axis's levels."""
+        place, given = f"distances.{name}", part.coordinates
+        levels = self.levels[part.axis]
+        if isinstance(given, dict):
+            given = tuple(self._by_level(f"{place}.coordinates", given, [part.axis])[1].values())
+        try:
+            points = given.numbers if isinstance(given, Block) else np.array(given, float)
+        except (TypeError, ValueError):
+            points = np.empty(0)
+        if points.ndim != 2 or len(points) != len(levels):
+            problem = f"needs a row of numbers for each of the {len(levels)} levels of {part.axis}."
+            raise InputError(f"{place}.coordinates", problem)
+        try:
+            if part.within is None:
+                values = between_all(points, points, part.geometry)
+            else:
+                self.numbers[f"{name}.pairs"], values = between_near(
+                    points, part.within, part.geometry
+                )
+        except InputError as error:
+            raise InputError(f"{place}.{error.place}", error.problem) from None
+        constant = self._constant(name, values, primed([part.axis] * 2))
+        self.definitions[name] = Definition(name, place, constant)
 
     def quantity(
         self,
@@ -80,6 +107,11 @@ class Reader:
             return Function(value)
         if isinstance(value, float):
             return self._constant(key, value, ())
+        if isinstance(value, Block):
+            needed = tuple(len(self.levels[axis.removesuffix(PRIME)]) for axis in axes)
+            if value.numbers.shape != needed:
+                raise InputError(place, f"has the shape {value.numbers.shape}, but needs {needed}.")
+            return self._constant(key, value.numbers, tuple(axes))
         axis, cells = self._by_level(place, value, axes)
         if all(isinstance(cell, float) for cell in cells.values()):
             self._require_complete(place, value, axes)
@@ -96,7 +128,7 @@ class Reader:
         return self._constant(key, rows, (axis, *constants[0].axes))
 
     def _constant(self, key: str, numbers: Any, axes: tuple[str, ...]) -> Constant:
-        self.numbers[key] = np.array(numbers, float)
+        self.numbers[key] = np.asarray(numbers, float)
         return Constant(key, axes)
 
     def _require_complete(self, place: str, value: Value, axes: Sequence[str]) -> None:

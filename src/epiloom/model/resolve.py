@@ -1,8 +1,12 @@
 """Checks a model's parts against each other, and separates its structure from its numbers."""
 
+import ast
+import functools
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,29 +21,49 @@ from epiloom.model.expressions import (
     Quantity,
     Range,
 )
-from epiloom.model.fields import MOST_AXES, Value
+from epiloom.model.fields import MOST_AXES, Block, Value
+from epiloom.model.formula import Formula, parse
 from epiloom.model.names import check_names
-from epiloom.model.parts import Flow, Latent, Observation, require_distinct
+from epiloom.model.parts import MOST_CELLS, Flow, Latent, Observation, require_distinct
 from epiloom.model.priors import Prior
 from epiloom.model.reader import Reader
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Axis, Compartment, Movement, Process, Stream, Structure
+from epiloom.numerics.matrices import Matrix
 
 if TYPE_CHECKING:
     from epiloom.model.model import Model
 
-MOST_CELLS = 10_000_000
 _MEDIAN_RANGE = {"log": POSITIVE, "logit": PROPORTION, "identity": FINITE}
 
 
 @dataclass(frozen=True, eq=False)
 class Resolved:
     structure: Structure
-    numbers: dict[str, np.ndarray]  # parameters and arrays by name, other constants by place
+    numbers: dict[str, Any]  # parameters and arrays by name, other constants by place
 
-    def at_start(self, time: float) -> Scope:
+    @cached_property
+    def _matrices(self) -> dict[ast.AST, dict[str, Matrix]]:
+        scope, matrices = Scope(self.structure, self.numbers, {}), {}
+        for side in self.structure.factors:
+            value = scope.evaluate("", Formula.of(side))
+            scope.settled = {side: value}
+            if value.axes and set(value.axes) == set(primed([axis := min(value.axes)] * 2)):
+                matrices[side] = {axis: scope.matrix(side, axis)}
+        return matrices
+
+    def with_matrices(self, varying: Collection[str] = ()) -> dict[str, Any]:
+        """The numbers, and each coupling that reads none of `varying`, worked out once."""
+        structure = self.structure
+        return self.numbers | {
+            structure.factors[side]: matrix
+            for side, matrix in self._matrices.items()
+            if structure.behind(Formula.of(side).reads).isdisjoint(varying)
+        }
+
+    def at_start(self, time: float, checked: bool = True) -> Scope:
         """The initial counts, with each latent at its median."""
-        scope = Scope(self.structure, self.numbers, {})
+        scope = Scope(self.structure, self.with_matrices() if checked else self.numbers, {})
         medians = {
             latent.name: np.broadcast_to(
                 scope.value(latent.median), self.structure.shape(latent.axes)
@@ -73,14 +97,17 @@ class _Resolver:
             if any(axis.endswith(2 * PRIME) for axis in primed(array.axes)):
                 raise InputError(f"arrays.{name}.axes", "can have an axis at most twice.")
             self.reader.define(f"arrays.{name}.values", name, array.values, primed(array.axes))
+        for name, distances in self.model.distances.items():
+            self.reader.define_distances(name, distances)
         for definition in self.reader.definitions.values():
             place, expression = definition.place, definition.expression
             reads = self.reader.reach(place, expression, (definition.name,))
             self.reader.require_only(place, reads, self.state)
 
-    def fixed(self) -> frozenset[str]:
+    def fixed(self, quantities: Collection[Quantity]) -> frozenset[str]:
         reader = self.reader
-        return frozenset(["pi"]) | {
+        places = [quantity.place for quantity in quantities if not quantity.reads & reader.changing]
+        return frozenset(["pi", *places]) | {
             name
             for name, definition in reader.definitions.items()
             if not reader.reach(definition.place, definition.expression) & reader.changing
@@ -91,16 +118,17 @@ class _Resolver:
         if stratum.contacts is None:
             return Axis(name, stratum.levels, None)
         rows = stratum.contacts
-        if not isinstance(rows, tuple | dict) or not all(
-            isinstance(row, tuple | dict)
-            for row in (rows.values() if isinstance(rows, dict) else rows)
-        ):
+        entries = rows.values() if isinstance(rows, dict) else rows
+        nested = isinstance(entries, Collection) and all(
+            isinstance(x, tuple | dict) for x in entries
+        )
+        if not (nested or isinstance(rows, Block)):
             raise InputError(place, "should be a matrix, with a row and a column for each level.")
         return Axis(name, stratum.levels, self.changing(place, rows, primed([name, name])))
 
     def compartment(self, name: str) -> Compartment:
         value = self.model.initial.get(name, 0.0)
-        allowed = NON_NEGATIVE if self.model.dynamics == "ode" else WHOLE
+        allowed = WHOLE if self.model.moves_whole_people else NON_NEGATIVE
         initial = self.reader.quantity(f"initial.{name}", value, self.axes, allowed)
         return Compartment(name, self.axes, initial)
 
@@ -127,15 +155,32 @@ class _Resolver:
         for key, named in [("from", flow.from_), ("to", flow.to), *(("by", one) for one in by)]:
             if named is not None:
                 require_known(f"{place}.{key}", "compartment", [named], self.model.compartments)
-        weights = tuple(
-            (
-                source,
-                None if weight == 1 else self.changing(f"{place}.by.{source}", weight, self.axes),
-            )
+        weights = {
+            source: self.changing(f"{place}.by.{source}", weight, self.axes)
             for source, weight in by.items()
-        )
+            if weight != 1
+        }
         rate = self.changing(f"{place}.rate", flow.rate, self.axes)
-        return Movement(name, flow.from_, flow.to, rate, weights)
+        prevalence = self.prevalence(by, weights) if by else None
+        return Movement(name, flow.from_, flow.to, rate, tuple(weights.values()), prevalence)
+
+    def prevalence(self, by: Collection[str], weights: dict[str, Quantity]) -> Formula:
+        """The sum over j of contacts[i][j] I[j] / N[j], one axis at a time and the longest last."""
+        terms: list[ast.expr] = [
+            ast.BinOp(ast.Name(name), ast.Mult(), ast.Name(weights[name].place))
+            if name in weights
+            else ast.Name(name)
+            for name in by
+        ]
+        people = functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), terms)
+        share: Any = parse("1 / where(N == 0, 1, N)").tree
+        tree = ast.BinOp(people, ast.Mult(), share)
+        for name, stratum in sorted(
+            self.model.strata.items(), key=lambda item: len(item[1].levels)
+        ):
+            if stratum.contacts is not None:
+                tree = ast.BinOp(ast.Name(f"strata.{name}.contacts"), ast.MatMult(), tree)
+        return Formula.of(tree)
 
     def stream(self, name: str, seen: Observation) -> Stream:
         place = f"observations.{name}"
@@ -175,7 +220,16 @@ class _Resolver:
 
 def _check_outline(model: "Model") -> None:
     require_distinct("compartments", model.compartments)
-    kinds = ("strata", "compartments", "parameters", "arrays", "latents", "flows", "observations")
+    kinds = (
+        "strata",
+        "compartments",
+        "parameters",
+        "arrays",
+        "distances",
+        "latents",
+        "flows",
+        "observations",
+    )
     check_names({kind: list(getattr(model, kind)) for kind in kinds})
     require_known("initial", "compartment", model.initial, model.compartments)
     columns = [seen.column or name for name, seen in model.observations.items()]
@@ -195,7 +249,7 @@ def _check_outline(model: "Model") -> None:
 def _check_values(resolved: Resolved) -> None:
     """Evaluate everything once. What depends on time can only be judged during a run."""
     structure = resolved.structure
-    start = resolved.at_start(0.0)
+    start = resolved.at_start(0.0, checked=False)
     for definition in structure.definitions:
         start.evaluate(definition.place, definition.expression)
     running = structure.populations | {"t", "count"}
@@ -215,8 +269,9 @@ def resolve(model: "Model") -> Resolved:
         latents=tuple(resolver.latent(*item) for item in model.latents.items()),
         flows=tuple(resolver.flow(*item) for item in model.flows.items()),
         streams=tuple(resolver.stream(*item) for item in model.observations.items()),
-        fixed=resolver.fixed(),
+        fixed=frozenset(),
     )
+    structure = replace(structure, fixed=resolver.fixed(structure.quantities))
     for name in structure.unread & {"step", "start", "dynamics"}:
         raise InputError(f"parameters.{name}", TOP_LEVEL)
     resolved = Resolved(structure, resolver.reader.numbers)

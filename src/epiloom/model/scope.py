@@ -1,5 +1,6 @@
 """The values of a model's names and quantities at one instant, in NumPy or in JAX."""
 
+import ast
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -9,23 +10,26 @@ from typing import Any
 import numpy as np
 
 from epiloom.errors import InputError
-from epiloom.model.axes import PRIME, Labelled, contract, elementwise
-from epiloom.model.expressions import WHOLE, Expression, Quantity
+from epiloom.model.axes import PRIME, Labelled, elementwise, primed
+from epiloom.model.expressions import WHOLE, Context, Expression, Quantity
 from epiloom.model.structure import Movement, Structure
+from epiloom.numerics.matrices import Matrix
 
 Guard = Callable[["Scope", Quantity, Any], Any]
 """Given a quantity's values, returns those to use; it decides what a value out of range does."""
 
 
-def out_of_range(structure: Structure, quantity: Quantity, values: Any, when: str) -> InputError:
+def out_of_range(
+    structure: Structure, quantity: Quantity, values: Any, when: str, chosen: Mapping[str, Any]
+) -> InputError:
     """The error for the first of `values` that lies outside the quantity's range."""
     values = np.asarray(values)
     cell = np.unravel_index(np.argmin(quantity.range.holds(values)), values.shape)
-    labels = [
-        f"{axis.removesuffix(PRIME)} {structure.levels[axis.removesuffix(PRIME)][index]}"
-        for axis, index, length in zip(quantity.axes, cell, values.shape, strict=False)
-        if length > 1
-    ]
+    labels = []
+    for axis, index, length in zip(quantity.axes, cell, values.shape, strict=False):
+        if length > 1 or axis in chosen:
+            name, level = axis.removesuffix(PRIME), chosen[axis][index] if axis in chosen else index
+            labels.append(f"{name} {structure.levels[name][level]}")
     where = f" for {', '.join(labels)}" if labels else ""
     problem = f"is {values[cell]:.10g}{where}{when}, but must be {quantity.range.wording}."
     return InputError(quantity.place, problem)
@@ -35,11 +39,16 @@ def refuse(scope: "Scope", quantity: Quantity, values: Any) -> Any:
     """The guard for concrete values."""
     if not np.all(quantity.range.holds(values)):
         when = f" at t = {scope['t'].values:g}" if "t" in quantity.reads else ""
-        raise out_of_range(scope.structure, quantity, values, when)
+        raise out_of_range(scope.structure, quantity, values, when, {})
     return values
 
 
-class Scope:
+def unguarded(scope: "Scope", quantity: Quantity, values: Any) -> Any:
+    """The guard that lets everything through."""
+    return values
+
+
+class Scope(Context):
     """Looks up names, working out each derived one at most once.
 
     `numbers` holds the model's constants. `given` holds whichever of `t`, `N`, the compartments
@@ -56,11 +65,17 @@ class Scope:
     ) -> None:
         self.structure, self.numbers, self.given = structure, dict(numbers), dict(given)
         self.xp, self.guard = xp, guard
-        self.settled: dict[Any, Labelled] = {}
+        self.chosen: dict[str, Any] = {}  # the levels that it holds, of any axis that is cut down
+        self.settled = {
+            side: Labelled(matrix.entries, primed([axis] * 2), matrix.pairs)
+            for side, key in structure.factors.items()
+            for axis, matrix in numbers.get(key, {}).items()
+        }
         self.sizes = {axis: len(levels) for axis, levels in structure.levels.items()}
         axes_of = structure.axes_of | {"t": (), "N": tuple(self.sizes)}
         self._known = {name: Labelled(value, axes_of[name]) for name, value in given.items()}
         self._known["pi"] = Labelled(np.float64(np.pi))
+        self._quantities = {quantity.place: quantity for quantity in structure.quantities}
         self._definitions = {definition.name: definition for definition in structure.definitions}
 
     def also(self, given: Mapping[str, Any]) -> "Scope":
@@ -69,14 +84,29 @@ class Scope:
         scope.settled = self.settled
         return scope
 
+    @property
+    def steady(self) -> frozenset[str]:
+        return self.structure.fixed.union(self.given)
+
+    def shape(self, axes: tuple[str, ...]) -> tuple[int, ...]:
+        return tuple(self.sizes[axis] for axis in axes)
+
     def settle(self) -> "Scope":
         """A scope in which all that can be worked out already has been, for a loop to share."""
-        scope, steady = self.also({}), self.structure.fixed | self.given.keys()
-        scope.settled = {}
+        scope = self.also({})
         with np.errstate(all="ignore"):
             for formula in self.structure.formulas:
-                formula.settle(scope, steady)
+                formula.settle(scope, self.steady)
         return scope
+
+    def matrix(self, side: ast.AST, axis: str) -> Matrix:
+        """A settled side of a product, which is square in this axis."""
+        if ready := self.numbers.get(self.structure.factors.get(side, "")):
+            return ready[axis]
+        value = self.settled[side]
+        return Matrix.of(
+            value.values if value.pairs else value.along(primed([axis] * 2)), value.pairs
+        )
 
     def counting(self, count: Labelled) -> "Scope":
         """A scope in which `count` is an observation's signal."""
@@ -99,6 +129,8 @@ class Scope:
                 self._known[name] = elementwise(
                     lambda *c: functools.reduce(operator.add, c), *counts
                 )
+            elif name in self._quantities:
+                self._known[name] = self._labelled(self._quantities[name])
             else:
                 definition = self._definitions[name]
                 self._known[name] = self.evaluate(definition.place, definition.expression)
@@ -143,19 +175,12 @@ class Scope:
             # Dividing by an empty stratum is harmless where there is nobody to move.
             rate = self.xp.where(self[flow.source].values == 0, 0.0, rate)
         rate = self.guard(self, flow.rate, rate)
-        return rate * self._prevalence(flow).along(flow.rate.axes) if flow.by else rate
+        if flow.prevalence is None:
+            return rate
+        return rate * self.evaluate(flow.rate.place, flow.prevalence).along(flow.rate.axes)
 
-    def _prevalence(self, flow: Movement) -> Labelled:
-        """The sum over j of contacts[i][j] I[j] / N[j], taken one axis at a time."""
-        terms = [
-            self[name].values * self.value(weight) if weight else self[name].values
-            for name, weight in flow.by
-        ]
-        everyone = self["N"]
-        share = 1 / self.xp.where(everyone.values == 0, 1.0, everyone.values)
-        prevalence = Labelled(functools.reduce(operator.add, terms) * share, everyone.axes)
-        for axis in self.structure.axes:
-            if axis.contacts:
-                contacts = Labelled(self.value(axis.contacts), axis.contacts.axes)
-                prevalence = contract(self.xp, contacts, prevalence)
-        return prevalence
+    def _labelled(self, quantity: Quantity) -> Labelled:
+        own = self.evaluate(quantity.place, quantity.expression).axes
+        axes = tuple(axis for axis in quantity.axes if axis in own)
+        sizes = [self.sizes[axis.removesuffix(PRIME)] for axis in axes]
+        return Labelled(self.xp.reshape(self.value(quantity), sizes), axes)

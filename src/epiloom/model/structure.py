@@ -1,10 +1,12 @@
 """A checked model without its numbers. Equal structures share one compiled program."""
 
-from collections.abc import Iterator
+import ast
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
+from epiloom.model.axes import PRIME
 from epiloom.model.expressions import ByLevel, Expression, Function, Quantity
 from epiloom.model.formula import Formula
 
@@ -40,7 +42,8 @@ class Movement:
     source: str | None
     target: str | None
     rate: Quantity
-    by: tuple[tuple[str, Quantity | None], ...]  # each compartment, with its weight unless 1
+    weights: tuple[Quantity, ...]  # of the compartments in `by`, unless 1
+    prevalence: Formula | None  # which reads those and the contacts, each by its place
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,19 @@ class Structure:
 
     @cached_property
     def formulas(self) -> tuple[Formula, ...]:
-        return tuple(one for one in self._expressions if isinstance(one, Formula))
+        expressions = [*self._expressions, *(flow.prevalence for flow in self.flows)]
+        return tuple(one for one in expressions if isinstance(one, Formula))
+
+    @cached_property
+    def products(self) -> tuple[ast.BinOp, ...]:
+        """Each use of @ in any formula."""
+        return tuple(dict.fromkeys(node for one in self.formulas for node in one.products))
+
+    @cached_property
+    def factors(self) -> dict[ast.AST, str]:
+        """Each side of a product that never changes in a run, and its key among the numbers."""
+        sides = [Formula.of(side) for node in self.products for side in (node.left, node.right)]
+        return {side.tree: f"@ {side.text}" for side in sides if self.fixed.issuperset(side.reads)}
 
     @cached_property
     def has_functions(self) -> bool:
@@ -143,5 +158,15 @@ class Structure:
         """The names whose values depend on the counts."""
         return frozenset(["N", *(compartment.name for compartment in self.compartments)])
 
+    def behind(self, names: Iterable[str]) -> set[str]:
+        """These names, and all that they are worked out from."""
+        reads = {one.name: one.expression.reads for one in self.definitions}
+        reads |= {one.place: one.expression.reads for one in self.quantities}
+        found = waiting = set(names)
+        while waiting:
+            waiting = {inner for name in waiting for inner in reads.get(name, ())} - found
+            found = found | waiting
+        return found
+
     def shape(self, axes: tuple[str, ...]) -> tuple[int, ...]:
-        return tuple(len(self.levels[axis]) for axis in axes)
+        return tuple(len(self.levels[axis.removesuffix(PRIME)]) for axis in axes)

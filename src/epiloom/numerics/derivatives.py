@@ -11,11 +11,13 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from epiloom.numerics.batch import any_in_batch
+from epiloom.numerics.traced import Operation
 
 _NESTING = 3
+_ARITHMETIC = ("mul", "div", "pow", "integer_pow", "sqrt", "rsqrt", "log", "exp")
 
 
-def finite_slopes(function: Callable[..., Array]) -> Callable[..., Array]:
+def finite_slopes(function: Any) -> Callable[..., Array]:
     """An elementwise function whose slope is taken as 0 wherever it is infinite or NaN.
 
     Otherwise I / N in an empty stratum would spoil every gradient, even where it is masked out.
@@ -39,13 +41,24 @@ def finite_slopes(function: Callable[..., Array]) -> Callable[..., Array]:
     return tamed
 
 
+def with_finite_slopes(operation: Operation, *operands: Array) -> Any:
+    """Performs an operation of a `Traced` function, under `finite_slopes` if it is arithmetic."""
+    risky = operation.primitive.name in _ARITHMETIC and operands[0].dtype == float
+    return (finite_slopes(operation) if risky else operation)(*operands)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def nan_unless(holds: Callable[[Array], Array], values: Array) -> Array:
     """NaN in place of each value that fails a test, which `Switches` does not take for a switch."""
     return jnp.where(holds(values), values, jnp.nan)
 
 
-nan_unless.defjvp(lambda holds, primals, tangents: (nan_unless(holds, *primals), *tangents))
+nan_unless.defjvp(lambda holds, primals, tangents: (nan_unless(holds, *primals), tangents[0]))
+
+
+def nan_if_not(flag: Any, tree: Any) -> Any:
+    """The arrays, or else NaN whose derivatives are NaN too."""
+    return jax.tree.map(lambda leaf: leaf * jnp.where(flag, 1.0, jnp.nan), tree)
 
 
 def _differentiate(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.numerics.batch import any_in_batch, in_one_loop
-from epiloom.numerics.derivatives import repeat
+from epiloom.numerics.derivatives import nan_if_not, repeat
 from epiloom.numerics.elementary import log
 from epiloom.numerics.switches import Switches
 from epiloom.numerics.traced import Traced
@@ -77,11 +77,6 @@ def _choose(flag: Array, chosen: Any, other: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), chosen, other)
 
 
-def _nan_unless(flag: Array, state: Any) -> Any:
-    """A product, so that derivatives are NaN too."""
-    return jax.tree.map(lambda leaf: leaf * jnp.where(flag, 1.0, jnp.nan), state)
-
-
 def rk4(
     field: Traced, start: Array, state: Any, duration: Array, step: Array, halvings: Any = 0
 ) -> Any:
@@ -101,9 +96,7 @@ def refined_rk4(field: Traced, start: Array, state: Any, duration: Array, step: 
     def retake(carry: tuple[Array, Any]) -> tuple[Array, Any]:
         halvings, result = carry
         finer = rk4(field, start, state, duration, step, halvings)
-        return halvings + 1, _choose(
-            _in_range(result), result, _nan_unless(_in_range(finer), finer)
-        )
+        return halvings + 1, _choose(_in_range(result), result, nan_if_not(_in_range(finer), finer))
 
     def unfinished(carry: tuple[Array, Any]) -> Array:
         halvings, result = carry
@@ -183,7 +176,7 @@ def adaptive(
     end = repeat(
         lambda _, now: now.remaining > 0, _attempt, _smooth_attempt, MOST_ATTEMPTS, task, first
     )
-    return _nan_unless(end.remaining == 0, end.state)
+    return nan_if_not(end.remaining == 0, end.state)
 
 
 class _Pieces(NamedTuple):
@@ -229,4 +222,4 @@ def piecewise(
         pieces,
         (jnp.asarray(start, float), state),
     )
-    return _nan_unless(reached == pieces.end, state)
+    return nan_if_not(reached == pieces.end, state)

@@ -5,11 +5,12 @@ from jax import Array, lax
 
 
 def running_total(values: Array) -> Array:
-    """The cumulative sum of a vector."""
+    """The cumulative sum along the first dimension."""
 
     def one_by_one(values: Array) -> Array:
-        zero = jnp.zeros((), values.dtype)
-        return lax.scan(lambda total, value: (total + value,) * 2, zero, values, unroll=8)[1]
+        unroll = 8 if values.ndim == 1 else 1
+        zero = jnp.zeros(values.shape[1:], values.dtype)
+        return lax.scan(lambda total, value: (total + value,) * 2, zero, values, unroll=unroll)[1]
 
     # On a CPU, XLA compiles this scan to one plain loop, three times as fast as its cumsum.
     return lax.platform_dependent(values, cpu=one_by_one, default=lax.cumsum)

@@ -16,7 +16,15 @@ from epiloom.numerics.traced import Operation, Traced, Values, run
 _PROBES = np.arange(1, 17) / 16  # for a smooth curve that crosses a threshold and back
 _HALVINGS = 60
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-_ROUNDINGS = ("floor", "ceil", "round", "sign", "convert_element_type")
+_ROUNDINGS = ("floor", "ceil", "round", "sign")
+
+
+def _is_stepwise(operation: Operation, values: Values) -> bool:
+    """Whether it turns a float into something that changes only in jumps."""
+    first, result = values[operation.inputs[0]], values[operation.outputs[0]]
+    if operation.primitive.name == "convert_element_type":
+        return first.dtype == float and not jnp.issubdtype(result.dtype, jnp.floating)
+    return first.dtype == float and operation.primitive.name in _COMPARISONS + _ROUNDINGS
 
 
 def _branch(operation: Operation, values: Values) -> tuple[Array, Array] | None:
@@ -26,8 +34,8 @@ def _branch(operation: Operation, values: Values) -> tuple[Array, Array] | None:
     if first.dtype != float:
         return None
     if name in _COMPARISONS:
-        return (jnp.sign(first - last) > 0 if name in ("eq", "ne") else result), first - last
-    if name in _ROUNDINGS and (name != "convert_element_type" or result.dtype != float):
+        return (jnp.sign(first - last) if name in ("eq", "ne") else result), first - last
+    if _is_stepwise(operation, values):
         return result, first
     if name == "abs":
         return first > 0, first
@@ -39,7 +47,12 @@ def _branch(operation: Operation, values: Values) -> tuple[Array, Array] | None:
 
 
 class Switches:
-    """Those of a function whose first argument is the time."""
+    """Those of a function whose first argument is the time.
+
+    Attributes:
+        exist: Whether it has any.
+        drifts: Whether it changes with time between them.
+    """
 
     def __init__(self, function: Traced) -> None:
         program, self._values = function.program, function.values
@@ -49,9 +62,15 @@ class Switches:
         self._watched = [one for one in used if by_time.intersection(one.outputs)]
         self._operations = program.needed_for(by_time)
         self.exist = bool(jax.eval_shape(self._branches, np.float64(0)))
+        shapes = jax.eval_shape(self._values_at, np.float64(0))
+        stepwise = {one.outputs[0] for one in self._watched if _is_stepwise(one, shapes)}
+        self.drifts = bool(program.downstream([self._time], stepwise).intersection(program.results))
+
+    def _values_at(self, time: Array) -> Values:
+        return run(self._operations, self._values | {self._time: time})
 
     def _branches(self, time: Array) -> list[tuple[Array, Array]]:
-        values = run(self._operations, self._values | {self._time: time})
+        values = self._values_at(time)
         return [pair for one in self._watched if (pair := _branch(one, values))]
 
     def _changed(self, before: Array, after: Array) -> Array:

@@ -4,8 +4,8 @@ The operations are hashable and the numbers are ordinary arguments, so a closure
 and a custom derivative. It also shows which results depend on which arguments.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,11 +27,15 @@ class Operation(NamedTuple):
         return self.primitive.bind(*operands, **self.primitive.get_bind_params(dict(self.settings)))
 
 
-def run(operations: Iterable[Operation], values: Values) -> Values:
+def run(
+    operations: Iterable[Operation],
+    values: Values,
+    perform: Callable[..., Any] = Operation.__call__,
+) -> Values:
     """The values, with the results of these operations added."""
     values = dict(values)
     for operation in operations:
-        result = operation(*(values[slot] for slot in operation.inputs))
+        result = perform(operation, *(values[slot] for slot in operation.inputs))
         results = result if operation.primitive.multiple_results else [result]
         values.update(zip(operation.outputs, results, strict=True))
     return values
@@ -47,11 +51,11 @@ class Program:
     results: tuple[int, ...]
     result_structure: Any
 
-    def downstream(self, slots: Iterable[int]) -> set[int]:
-        """These slots, and all that depend on any of them."""
+    def downstream(self, slots: Iterable[int], blocked: Container[int] = ()) -> set[int]:
+        """These slots, and all that depend on any of them other than through a `blocked` one."""
         reached = set(slots)
         for operation in self.operations:
-            if reached.intersection(operation.inputs):
+            if any(slot in reached and slot not in blocked for slot in operation.inputs):
                 reached.update(operation.outputs)
         return reached
 
@@ -81,10 +85,22 @@ class Traced:
     def values(self) -> Values:
         return dict(zip(self.program.constants, self.constants, strict=True))
 
-    def __call__(self, *arguments: Any) -> Any:
+    def folded(self) -> "Traced":
+        """The same function, with all that reads no argument worked out now."""
+        program = self.program
+        varying = program.downstream(program.arguments)
+        later = tuple(one for one in program.operations if varying.intersection(one.inputs))
+        now = [one for one in program.operations if varying.isdisjoint(one.inputs)]
+        values, read = run(now, self.values), {slot for one in later for slot in one.inputs}
+        kept = tuple(slot for slot in values if slot in read or slot in program.results)
+        return Traced(
+            replace(program, operations=later, constants=kept), tuple(map(values.get, kept))
+        )
+
+    def __call__(self, *arguments: Any, perform: Callable[..., Any] = Operation.__call__) -> Any:
         program = self.program
         given = dict(zip(program.arguments, jax.tree.leaves(arguments), strict=True))
-        values = run(program.operations, self.values | given)
+        values = run(program.operations, self.values | given, perform)
         return jax.tree.unflatten(program.result_structure, [values[s] for s in program.results])
 
 

@@ -1,0 +1,196 @@
+"""A model by position: states and transitions are numbered, and the state is [unit, state]."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from epiloom.dynamics.transitions import Counts, Route, Transition, Transitions
+from epiloom.errors import InputError
+from epiloom.model.expressions import NON_NEGATIVE
+from epiloom.numerics.derivatives import nan_unless, with_finite_slopes
+from epiloom.numerics.traced import Traced, traced
+
+Ends = tuple[tuple[int | None, int | None], ...]
+"""Each transition's source and destination, with None for the outside."""
+
+RateFunctions = Sequence[Callable[[Any, Any], Any]] | Callable[[Any, Any], Sequence[Any]]
+STATIC = {"static": True}
+
+
+class Network(ABC):
+    """A pytree that gives `Transitions`, and translates between their counts and positions."""
+
+    @property
+    @abstractmethod
+    def states(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def flows(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def ends(self) -> Ends: ...
+
+    @property
+    @abstractmethod
+    def cells(self) -> tuple[int, ...]:
+        """The shape of a compartment, whose cells in C order are the units."""
+
+    @property
+    def levels(self) -> dict[str, tuple[str, ...]] | None:
+        """The labels along each dimension of `cells`, if the model has names."""
+        return None
+
+    @abstractmethod
+    def bind(self, counts: Counts, guarded: bool = True) -> tuple[Transitions, Any]:
+        """The transitions and their parameters. If `guarded`, an invalid rate becomes NaN."""
+
+    @property
+    def incidence_matrix(self) -> np.ndarray:
+        matrix = np.zeros((len(self.states), len(self.flows)))
+        for column, ends in enumerate(self.ends):
+            for row, change in zip(ends, (-1, 1), strict=True):
+                if row is not None:
+                    matrix[row, column] = change
+        return matrix
+
+    def split(self, array: Array, names: Sequence[str]) -> Counts:
+        """An array [..., unit, name] as an array for each name."""
+        shape = (*array.shape[:-2], *self.cells)
+        return {name: array[..., index].reshape(shape) for index, name in enumerate(names)}
+
+    def joined(self, arrays: Counts, names: Sequence[str], leading: tuple[int, ...] = ()) -> Array:
+        """The inverse of `split`."""
+        parts = [jnp.broadcast_to(arrays[name], (*leading, *self.cells)) for name in names]
+        return jnp.stack(parts, axis=-1).reshape(*leading, -1, len(names))
+
+    def __call__(self, time: Array, state: Array) -> tuple[Array, ...]:
+        """Each transition's rate in each unit, valid or not."""
+        counts = self.split(jnp.asarray(state, float), self.states)
+        transitions, parameters = self.bind(counts, guarded=False)
+        rates = transitions.rates(jnp.asarray(time, float), counts, parameters)
+        return tuple(self.joined(rates, self.flows).T)
+
+    def name_unit(self, unit: int) -> str:
+        if not self.levels:
+            return f"unit {unit}"
+        place = zip(self.levels.items(), np.unravel_index(unit, self.cells), strict=True)
+        return ", ".join(f"{axis} {levels[index]}" for (axis, levels), index in place)
+
+    def place(self, flow: int, unit: int, time: float) -> str:
+        """Where a fault is, for a message."""
+        return f"transition {self.flows[flow]}, {self.name_unit(unit)}, t = {float(time):.6g}"
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FunctionNetwork(Network):
+    """An incidence matrix and rate functions, with what those close over as the leaves."""
+
+    rates: Traced
+    shape: tuple[int, int] = field(metadata=STATIC)  # of the state
+    incidence: Ends = field(metadata=STATIC)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return tuple(f"state {index}" for index in range(self.shape[1]))
+
+    @property
+    def flows(self) -> tuple[str, ...]:
+        return tuple(map(str, range(len(self.incidence))))
+
+    @property
+    def ends(self) -> Ends:
+        return self.incidence
+
+    @property
+    def cells(self) -> tuple[int, ...]:
+        return self.shape[:1]
+
+    def bind(self, counts: Counts, guarded: bool = True) -> tuple[Transitions, Any]:
+        states = self.states
+
+        def rates(time: Array, counts: Counts) -> Counts:
+            state = self.joined(counts, states)
+            empty = sum(counts[name] for name in states) == 0
+            table = {}
+            given = self.rates(time, state, perform=with_finite_slopes)
+            for name, (source, _), rate in zip(self.flows, self.ends, given, strict=True):
+                # Dividing by an empty unit is harmless, since there is nobody to move.
+                rate = jnp.where(empty & (source is not None), 0.0, rate)
+                table[name] = nan_unless(NON_NEGATIVE.holds, rate) if guarded else rate
+            return table
+
+        flows = tuple(
+            Transition(
+                name,
+                None if source is None else states[source],
+                () if target is None else (Route(states[target]),),
+            )
+            for name, (source, target) in zip(self.flows, self.ends, strict=True)
+        )
+        like = {name: counts[name] for name in states}
+        transitions = Transitions(flows, lambda t, x, f: f(t, {name: x[name] for name in states}))
+        return transitions, traced(rates, np.float64(0), like).folded()
+
+
+def _ends_of(incidence_matrix: Any) -> Ends:
+    try:
+        matrix = np.asarray(incidence_matrix, float)
+    except jax.errors.TracerArrayConversionError:
+        raise InputError(
+            "incidence_matrix", "must be known when compiling. Build it with NumPy, or outside jit."
+        ) from None
+    except (TypeError, ValueError):
+        matrix = np.empty(0)
+    if matrix.ndim != 2 or not matrix.size:
+        raise InputError(
+            "incidence_matrix", "needs a row for each state and a column for each transition."
+        )
+    ends = []
+    for index, column in enumerate(matrix.T):
+        if sorted(column[column != 0]) not in ([-1, 1], [-1], [1]):
+            raise InputError(
+                f"incidence_matrix, transition {index}",
+                f"has the column {column.tolist()}. It needs -1 at the source and 1 at the "
+                "destination, or only one of them for a death or a birth. Rows are states.",
+            )
+        rows = {change: row for row, change in enumerate(column)}
+        ends.append((rows.get(-1), rows.get(1)))
+    return tuple(ends)
+
+
+def network_of(functions: RateFunctions, incidence_matrix: Any, shape: tuple[int, ...]) -> Network:
+    """The network of gemlib's arguments, for a state of this shape."""
+    if isinstance(functions, Network):
+        return functions
+    ends, states = _ends_of(incidence_matrix), len(incidence_matrix)
+    if len(shape) != 2 or shape[1] != states or not shape[0]:
+        raise InputError(
+            "initial_state",
+            f"has the shape {shape}, but needs a row for each unit and a column for each of the "
+            f"incidence matrix's {states} states.",
+        )
+
+    def rates(time: Array, state: Array) -> list[Array]:
+        given = (
+            functions(time, state) if callable(functions) else [f(time, state) for f in functions]
+        )
+        if len(given) != len(ends):
+            problem = f"gives {len(given)} rates, but the incidence matrix has {len(ends)} columns."
+            raise InputError("transition_rate_fn", problem)
+        for index, rate in enumerate(given):
+            if np.shape(rate) not in ((), (1,), shape[:1]):
+                problem = f"gives the shape {np.shape(rate)}, but should give () or {shape[:1]}."
+                raise InputError(f"transition_rate_fn, transition {index}", problem)
+        return [jnp.asarray(rate, float) for rate in given]
+
+    state = jax.ShapeDtypeStruct(shape, np.float64)
+    return FunctionNetwork(traced(rates, np.float64(0), state), (shape[0], states), ends)

@@ -1,0 +1,153 @@
+"""Transitions as single events in continuous time, by Gillespie's direct method.
+
+Time is cut at every switch in the rates. Where they also drift between events, candidates come
+at a rate that bounds the total hazard over a short window, and each is kept with the probability
+hazard / bound (Lewis and Shedler 1979). That is exact whenever the bound holds.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from epiloom.dynamics.hazards import Afresh, Book, Event, keeper
+from epiloom.dynamics.transitions import Counts, Transitions
+from epiloom.numerics.batch import any_in_batch
+from epiloom.numerics.elementary import log
+from epiloom.numerics.keys import child, uniform
+
+LOOK_AHEAD = 3650.0  # with no end time, a run stops when no hazard has been positive for so long
+MOST_EVENTS_A_DAY = 2e8
+_PATIENCE = 100_000  # draws in one stretch, before its pace is judged
+_MOST_STRETCHES = 10_000_000
+_FEWEST_UNITS = 32  # below this, the whole product costs less than keeping track of columns
+_PROBES = (0, 0.31, 0.68, 1)  # uneven, so that no period hides between them
+_NEGLIGIBLE = 1e-7  # expected events in a window
+
+
+class Log(NamedTuple):
+    """Rows of events. It takes one more than it was asked for, to show whether any were left."""
+
+    time: Array
+    flow: Array
+    cell: Array
+
+
+class Walk(NamedTuple):
+    time: Array
+    book: Book
+    window: Array  # the next one's length
+    sound: Array  # false once a hazard was invalid, or the run too busy to finish
+    events: Array
+    alive_at: Array  # when a hazard was last seen to be positive
+    log: Log | None
+
+
+def _going(walk: Walk, until: Any) -> Array:
+    room = True if walk.log is None else walk.events < len(walk.log.time) - 1
+    return walk.sound & (walk.time < until) & room
+
+
+def _bound(hazards: Afresh, walk: Walk, last: Array) -> tuple[Array, Array]:
+    """A bound on the total hazard from now to `last`, and whether it is too loose to trust."""
+    times = [walk.time + share * (last - walk.time) for share in _PROBES]
+    totals = jnp.stack([hazards.total(walk.book, time) for time in times])
+    highest, spread = totals.max(), totals.max() - totals.min()
+    tight = (spread <= 0.3 * highest) | (highest * (last - walk.time) <= _NEGLIGIBLE)
+    return 1.02 * highest + spread, ~tight
+
+
+def _draw(
+    hazards: Afresh, key: Array, walk: Walk, ends: tuple[Any, Any, Any], draws: Array
+) -> Walk:
+    """Move to the next event or candidate, or to the end of the window or the stretch."""
+    first, last, until = ends
+    key, going, window = child(key, draws), _going(walk, until), walk.window
+    effort = -log(uniform(child(key, "wait")))
+    if hazards.switches.drifts:
+        stop = jnp.minimum(walk.time + window, until)
+        pace, loose = _bound(hazards, walk, jnp.minimum(stop, last))
+        time = jnp.minimum(walk.time + effort / pace, stop)
+        total, event = hazards.choose(key, walk.book, jnp.where(time < stop, time, walk.time))
+        # An invalid rate further on may never be met, so it too only shortens the window.
+        retry = loose | ~(total <= pace)
+        fires = ~retry & (time < stop) & (uniform(child(key, "keep")) * pace < total)
+        time = jnp.where(retry, walk.time, time)
+        longer = jnp.minimum(1.5 * window, jnp.maximum(4 / pace, window / 2))
+        window = jnp.where(retry, (stop - walk.time) / 2, jnp.minimum(longer, 1e300))
+        sound = (walk.time + window > walk.time) & (window > 1e-300)
+        busy = 1 / window
+    else:
+        total, event = hazards.choose(key, walk.book, first)
+        time = jnp.where(total > 0, jnp.minimum(walk.time + effort / total, until), until)
+        fires, sound, pace, busy = time < until, total < jnp.inf, total, jnp.zeros(())
+    busy = busy if walk.log else jnp.fmax(busy, pace)
+    left = jnp.minimum(until - walk.time, 1)
+    sound &= (draws < _PATIENCE) | ~(busy * left > MOST_EVENTS_A_DAY)
+    fires &= going & sound
+    event = Event(jnp.where(fires, event.flow, len(hazards.shapes)), event.cell)
+    row = Log(jnp.where(fires, time, jnp.inf), *event)
+    return Walk(
+        time=jnp.where(going & sound, time, walk.time),
+        book=hazards.after(event, walk.book),
+        window=jnp.where(going, window, walk.window),
+        sound=jnp.where(going, sound, walk.sound),
+        events=walk.events + fires,
+        alive_at=jnp.where(going & (total > 0), time, walk.alive_at),
+        log=walk.log and Log._make(map(_writer(walk.events), walk.log, row)),
+    )
+
+
+def _writer(row: Array) -> Any:
+    return lambda column, value: lax.dynamic_update_index_in_dim(column, value, row, 0)
+
+
+def _stretch(hazards: Afresh, key: Array, walk: Walk, ends: tuple[Any, Any, Any]) -> Walk:
+    """Run through a stretch with no switch: its first and last instants, and the time it ends."""
+    return lax.while_loop(
+        lambda carry: any_in_batch(_going(carry[1], ends[2])),
+        lambda carry: (carry[0] + 1, _draw(hazards, key, carry[1], ends, carry[0])),
+        (jnp.zeros((), int), walk._replace(book=hazards.hold(walk.book, ends[0]))),
+    )[1]
+
+
+def run(
+    transitions: Transitions,
+    key: Array,
+    counts: Counts,
+    parameters: Any,
+    start: Array,
+    end: Array | None,
+    most_events: int | None = None,
+) -> Walk:
+    """Simulate until `end`, or else extinction. `most_events` logs them, and sets a limit."""
+    if not transitions.flows:
+        return Walk(start, Book(counts), start, jnp.array(True), jnp.array(0), start, None)
+    hazards, blank = keeper(transitions, parameters, counts, _FEWEST_UNITS), None
+    if most_events is not None:
+        padding = np.float64(np.inf), np.int32(len(transitions.flows)), np.int32(0)
+        blank = Log._make(jnp.full(most_events + 2, value) for value in padding)
+    book, last = hazards.hold(hazards.open(counts), start), jnp.inf if end is None else end
+    walk = Walk(start, book, jnp.ones(()), jnp.array(True), jnp.zeros((), int), start, blank)
+    if not (hazards.switches.exist or hazards.switches.drifts):
+        return _stretch(hazards, key, walk, (start, last, last))
+
+    def unfinished(carry: tuple[Array, Array, Array, Walk]) -> Array:
+        count, _, _, walk = carry
+        limit = walk.alive_at + LOOK_AHEAD if end is None else end
+        return any_in_batch(_going(walk, limit)) & (count < _MOST_STRETCHES)
+
+    def next_stretch(carry: tuple[Array, Array, Array, Walk]) -> tuple[Array, Array, Array, Walk]:
+        count, now, busy_at, walk = carry
+        if end is None:  # the longer nothing happens, the longer the strides
+            furthest = now + jnp.maximum(1, (now - busy_at) / 16)
+            furthest = jnp.where(now < walk.alive_at + LOOK_AHEAD, furthest, now)
+        else:
+            furthest = jnp.minimum(now + jnp.maximum(1, (end - start) / 10_000), end)
+        before, after = hazards.switches.bracket(now, furthest)
+        later = _stretch(hazards, child(key, count), walk, (now, before, after))
+        return count + 1, after, jnp.where(later.events > walk.events, after, busy_at), later
+
+    count, _, _, walk = lax.while_loop(unfinished, next_stretch, (walk.events, start, start, walk))
+    return walk._replace(sound=walk.sound & (count < _MOST_STRETCHES))

@@ -1,0 +1,73 @@
+"""The density of a list of events in continuous time."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from epiloom.dynamics.hazards import Afresh, Book, Event, keeper
+from epiloom.dynamics.transitions import Counts, Transitions
+from epiloom.numerics.batch import width
+from epiloom.numerics.integrators import adaptive, piecewise
+from epiloom.numerics.traced import traced
+
+_FEWEST_UNITS = 300  # below this, one matrix product for many events is faster than their columns
+_BLOCK_NUMBERS = 400_000  # of state held at once
+_FEWEST_IN_BLOCK = 64
+
+
+def _exposure(hazards: Afresh, book: Book, since: Array, until: Array) -> Array:
+    """The total hazard, integrated between two events."""
+    if not (hazards.switches.exist or hazards.switches.drifts):
+        return hazards.total(book, since) * (until - since)
+    nothing, span = jnp.zeros(()), until - since
+    field = traced(lambda time, _: hazards.total(book, time), np.float64(0), nothing).folded()
+    integrate, longest = Partial(adaptive, rtol=1e-10, atol=1e-13), jnp.maximum(1, span / 1000)
+    return piecewise(integrate, field, since, nothing, span, longest, even_if_smooth=True)
+
+
+def hazards_and_exposures(
+    transitions: Transitions,
+    counts: Counts,
+    parameters: Any,
+    start: Array,
+    times: Array,
+    events: Event,
+) -> tuple[Array, Array]:
+    """For each row: its event's hazard, and the total hazard integrated since the row before.
+
+    Only a block of rows' states is held at once, also when differentiating.
+    """
+    hazards = keeper(transitions, parameters, counts, _FEWEST_UNITS, holds=False)
+    rows = len(times)
+    blocks = -(-rows // max(_BLOCK_NUMBERS // width(counts), _FEWEST_IN_BLOCK))
+    size = -(-rows // blocks)
+
+    def in_blocks(column: Array, filler: Any) -> Array:
+        filled = jnp.append(column, jnp.full(blocks * size - rows, filler, column.dtype))
+        return filled.reshape(blocks, size)
+
+    def terms(book: Book, row: tuple[Array, Array, Event]) -> tuple[Array, Array]:
+        since, until, event = row
+        return hazards.of(event, book, until), _exposure(hazards, book, since, until)
+
+    def block(book: Book, rows: tuple[Array, Array, Event]) -> tuple[Book, tuple[Array, Array]]:
+        if type(hazards) is not Afresh:
+            step = jax.checkpoint(lambda book, row: (hazards.after(row[2], book), terms(book, row)))
+            return lax.scan(step, book, rows)
+        last, books = lax.scan(
+            lambda book, event: (hazards.after(event, book), book), book, rows[2]
+        )
+        return last, jax.vmap(terms)(books, rows)
+
+    table = (
+        in_blocks(jnp.append(start, times[:-1]), times[-1]),
+        in_blocks(times, times[-1]),
+        Event(in_blocks(events.flow, len(transitions.flows)), in_blocks(events.cell, 0)),
+    )
+    book = hazards.hold(hazards.open(counts), start)
+    own, exposures = lax.scan(jax.checkpoint(block) if blocks > 1 else block, book, table)[1]
+    return own.ravel()[:rows], exposures.ravel()[:rows]

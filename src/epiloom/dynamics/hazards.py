@@ -1,0 +1,249 @@
+"""The hazards of all possible events, kept up to date as events happen.
+
+Three keepers do the same job at different costs. `Afresh` recomputes every rate. `ByColumn` adds
+one column of each coupling to the pressure on the units. `Nearby` also touches only the units in
+that column, which a sparse coupling makes few.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from epiloom.dynamics.transitions import Counts, Linear, Transitions
+from epiloom.numerics.choice import BLOCK, in_blocks, one_of, pick
+from epiloom.numerics.keys import child, uniform
+from epiloom.numerics.matrices import scaled
+from epiloom.numerics.switches import Switches
+from epiloom.numerics.traced import traced
+
+# Adding and taking away columns leaves a rounding error where the true pressure is 0. Below this
+# share of its own peak, a pressure is read as 0.
+_RESIDUE = 1e-11
+_FEWEST_NEARBY = 2000  # units
+
+
+class Event(NamedTuple):
+    """One person moving. A `flow` past the last is no event."""
+
+    flow: Array
+    cell: Array  # counted through the flow's whole shape
+
+
+class Book(NamedTuple):
+    """The counts, and whatever a keeper has worked out from them."""
+
+    counts: Counts
+    pressures: Sequence[Array] = ()
+    peaks: Sequence[Array] = ()
+    totals: Sequence[Array] = ()  # the hazard of each unit, and of each block of units
+
+
+def _sum(parts: Sequence[Array]) -> Array:
+    return functools.reduce(operator.add, parts, jnp.zeros(()))
+
+
+def _choose(key: Array, table: Counts) -> tuple[Array, Event]:
+    totals = [hazards.sum() for hazards in table.values()]
+    flow = one_of(uniform(key), totals)
+    size = max(hazards.size for hazards in table.values())
+    rows = [jnp.pad(hazards.ravel(), (0, size - hazards.size)) for hazards in table.values()]
+    return _sum(totals), Event(flow, pick(child(key, 0), lax.select_n(flow, *rows)))
+
+
+def _look_up(table: Counts, event: Event) -> Array:
+    entries = [jnp.take(hazards.ravel(), event.cell, mode="clip") for hazards in table.values()]
+    return _sum([jnp.where(event.flow == index, entry, 0) for index, entry in enumerate(entries)])
+
+
+class Afresh:
+    def __init__(self, transitions: Transitions, parameters: Any, like: Counts) -> None:
+        self.transitions, self.parameters = transitions, parameters
+
+        def table(time: Array, counts: Counts) -> Counts:
+            return transitions.hazards(transitions.rates(time, counts, parameters), counts)
+
+        self.switches = Switches(traced(table, np.float64(0), like))
+        shapes = jax.eval_shape(table, np.float64(0), like)
+        self.shapes = {flow.name: shapes[flow.name].shape for flow in transitions.flows}
+
+    def open(self, counts: Counts) -> Book:
+        return Book(counts)
+
+    def hold(self, book: Book, time: Array) -> Book:
+        """The book, ready for a stretch over which the rates are those at `time`."""
+        return book
+
+    def table(self, book: Book, time: Array) -> Counts:
+        """The hazard of each flow in each cell."""
+        rates = self.transitions.rates(time, book.counts, self.parameters)
+        return self.transitions.hazards(rates, book.counts)
+
+    def total(self, book: Book, time: Array) -> Array:
+        return _sum([hazards.sum() for hazards in self.table(book, time).values()])
+
+    def choose(self, key: Array, book: Book, time: Array) -> tuple[Array, Event]:
+        """The total hazard, and an event drawn in proportion to its own."""
+        return _choose(key, self.table(book, time))
+
+    def of(self, event: Event, book: Book, time: Array) -> Array:
+        """One event's hazard, to full relative precision."""
+        return _look_up(self.table(book, time), event)
+
+    def after(self, event: Event, book: Book) -> Book:
+        return Book(self.transitions.after(book.counts, self._moved(event, self._cells())))
+
+    def _cells(self) -> Counts:
+        return {
+            name: jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(shape)
+            for name, shape in self.shapes.items()
+        }
+
+    def _moved(self, event: Event, cells: Counts) -> Counts:
+        return {
+            name: jnp.where((event.flow == index) & (cells[name] == event.cell), 1.0, 0.0)
+            for index, name in enumerate(self.shapes)
+        }
+
+
+class ByColumn(Afresh):
+    def __init__(self, afresh: Afresh, linear: Linear) -> None:
+        vars(self).update(vars(afresh))
+        self.linear = linear
+
+    def open(self, counts: Counts) -> Book:
+        pairs = zip(self.linear.matrices, self.linear.operands(counts, None), strict=True)
+        pressures = [matrix.times(operand) for matrix, operand in pairs]
+        return Book(counts, pressures, [lax.stop_gradient(jnp.abs(x)) for x in pressures])
+
+    def _pressures(self, book: Book, units: Array | None = None) -> list[Array]:
+        pairs = zip(*jax.tree.map(_taker(units), (book.pressures, book.peaks)), strict=True)
+        return [
+            x - lax.stop_gradient(jnp.where(jnp.abs(x) <= _RESIDUE * peak, x, 0))
+            for x, peak in pairs
+        ]
+
+    def _table(
+        self, book: Book, time: Array, pressures: list[Array], units: Array | None = None
+    ) -> Counts:
+        counts = self._at(book.counts, units)
+        return self.transitions.hazards(self.linear.rates(time, counts, pressures, units), counts)
+
+    def table(self, book: Book, time: Array) -> Counts:
+        return self._table(book, time, self._pressures(book))
+
+    def of(self, event: Event, book: Book, time: Array) -> Array:
+        unit = self._unit(event)
+        exact = []  # from each matrix's row, since a running pressure may have cancelled
+        for index, matrix in enumerate(self.linear.matrices):
+            others, row = matrix.row(unit)
+            operand = self.linear.operands(self._at(book.counts, others), others)[index]
+            exact.append(scaled(row, operand).sum(axis=0, keepdims=True))
+        if self.linear.local:
+            table = self._table(book, time, exact, unit[None])
+            moved = self._moved(event, self._at(self._cells(), unit[None]))
+            return _sum([(table[name] * moved[name]).sum() for name in table])
+        pairs = zip(self._pressures(book), exact, strict=True)
+        pressures = [lax.dynamic_update_slice_in_dim(x, own, unit, 0) for x, own in pairs]
+        return _look_up(self._table(book, time, pressures), event)
+
+    def after(self, event: Event, book: Book) -> Book:
+        unit, linear = self._unit(event), self.linear
+        own = self._at(book.counts, unit[None])
+        moved = self._moved(event, self._at(self._cells(), unit[None]))
+        then = self.transitions.after(own, moved)
+        operands = [linear.operands(counts, unit[None]) for counts in (then, own)]
+        changes, then = lax.optimization_barrier((list(map(jnp.subtract, *operands)), then))
+        counts = then | {
+            name: lax.dynamic_update_slice_in_dim(whole, then[name], unit, linear.dimensions[name])
+            for name, whole in book.counts.items()
+            if name in linear.dimensions
+        }
+        pressures, peaks = [], []
+        for matrix, change, pressure, peak in zip(
+            linear.matrices, changes, book.pressures, book.peaks, strict=True
+        ):
+            others, column = matrix.T.row(unit)
+            if others is None:
+                pressures.append(pressure + scaled(column, change))
+                peaks.append(jnp.maximum(peak, jnp.abs(pressures[-1])))
+            else:
+                pressures.append(pressure.at[others].add(scaled(column, change)))
+                peaks.append(peak.at[others].max(lax.stop_gradient(jnp.abs(pressures[-1][others]))))
+        return Book(counts, pressures, lax.stop_gradient(peaks), book.totals)
+
+    def _at(self, arrays: Counts, units: Array | None) -> Counts:
+        """The parts of some compartments' or flows' arrays that belong to these units."""
+        dimensions = self.linear.dimensions
+        return {
+            name: _taker(units, dimensions[name])(array) if name in dimensions else array
+            for name, array in arrays.items()
+        }
+
+    def _unit(self, event: Event) -> Array:
+        unit = jnp.zeros((), jnp.int32)
+        for index, (name, shape) in enumerate(self.shapes.items()):
+            if name in self.linear.dimensions:
+                own = jnp.unravel_index(event.cell, shape)[self.linear.dimensions[name]]
+                unit = jnp.where(event.flow == index, own.astype(jnp.int32), unit)
+        return unit
+
+
+def _taker(units: Array | None, dimension: int = 0) -> Any:
+    if units is None:
+        return lambda array: array
+    if len(units) == 1:
+        return lambda array: lax.dynamic_slice_in_dim(array, units[0], 1, dimension)
+    return lambda array: jnp.take(array, units, dimension, mode="clip")
+
+
+class Nearby(ByColumn):
+    def _by_unit(self, book: Book, time: Array, units: Array | None) -> Array:
+        table = self._table(book, time, self._pressures(book, units), units)
+        first = [jnp.moveaxis(x, self.linear.dimensions[name], 0) for name, x in table.items()]
+        return _sum([x.reshape(len(x), -1).sum(axis=1) for x in first])
+
+    def hold(self, book: Book, time: Array) -> Book:
+        blocks = in_blocks(self._by_unit(book, time, None))
+        return book._replace(totals=(blocks.ravel(), blocks.sum(axis=1), jnp.asarray(time, float)))
+
+    def total(self, book: Book, time: Array) -> Array:
+        return book.totals[1].sum()
+
+    def choose(self, key: Array, book: Book, time: Array) -> tuple[Array, Event]:
+        unit = pick(child(key, 1), *book.totals[:2])[None]
+        table = self._table(book, book.totals[2], self._pressures(book, unit), unit)
+        flow, own = _choose(key, table)[1]
+        cell = _look_up(self._at(self._cells(), unit), Event(flow, own))
+        return self.total(book, time), Event(flow, cell.astype(jnp.int32))
+
+    def after(self, event: Event, book: Book) -> Book:
+        book, unit = super().after(event, book), self._unit(event)
+        columns: list[Any] = [matrix.T.row(unit)[0] for matrix in self.linear.matrices]
+        touched = jnp.hstack([unit, *columns])
+        by_unit, by_block, time = book.totals
+        by_unit = by_unit.at[touched].set(self._by_unit(book, time, touched))
+        blocks = touched // BLOCK
+        by_block = by_block.at[blocks].set(by_unit.reshape(-1, BLOCK)[blocks].sum(axis=1))
+        return book._replace(totals=(by_unit, by_block, time))
+
+
+def keeper(
+    transitions: Transitions, parameters: Any, like: Counts, fewest_units: int, holds: bool = True
+) -> Afresh:
+    """The cheapest keeper for a model. `holds` says whether the caller will `hold` at switches."""
+    afresh = Afresh(transitions, parameters, like)
+    linear = transitions.linear(parameters, fewest_units)
+    if linear is None:
+        return afresh
+    steady = not (afresh.switches.drifts or (afresh.switches.exist and not holds))
+    sparse = all(matrix.pairs for matrix in linear.matrices)
+    if steady and sparse and linear.local and linear.units >= _FEWEST_NEARBY:
+        return Nearby(afresh, linear)
+    return ByColumn(afresh, linear) if linear.matrices else afresh
