@@ -1,6 +1,6 @@
 """The cases that `state_transition_speed.py` times, written once for gemlib and for epiloom.
 
-Run as `python state_transition_cases.py LIBRARY CASE`, it prints the case's timing as JSON.
+Run as `python state_transition_cases.py LIBRARY`, it prints their timings as JSON.
 """
 
 import importlib
@@ -36,7 +36,10 @@ def one_unit(beta):
 
 
 def individuals(count, events, named):
-    """Beta -> an SIR model of people scattered at unit density, with an exponential kernel."""
+    """Beta -> an SIR model of people scattered at unit density, with an exponential kernel.
+
+    gemlib has no named models, so it runs the same one as rate functions.
+    """
     places = np.random.default_rng(0).uniform(0, count**0.5, (count, 2))
     infected = 1.0 * (np.arange(count) < 10)
     if named and sys.argv[1] == "epiloom":
@@ -103,4 +106,4 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    print(json.dumps({name: case() for name, case in CASES.items() if sys.argv[2] in name}))
+    print(json.dumps({name: case() for name, case in CASES.items()}))

@@ -86,3 +86,29 @@ def assert_law(draws, law):
     reached = np.cumsum(times) / times.sum()
     gaps = [reached - law.cdf(values), reached - times / times.sum() - law.cdf(values - 1)]
     assert np.abs(gaps).max() < 2.3 / np.sqrt(times.sum())
+
+
+# A birth, two parallel transitions, the way back and a death, between two states.
+TANGLE = np.array([[1, -1, -1, 1, 0], [0, 1, 1, -1, -1]])
+SIR_INCIDENCE = np.array([[-1, 0], [1, -1], [0, 1]])
+
+
+def sir_rates(beta=0.4, gamma=0.2):
+    return [lambda t, x: beta * x[:, 1] / x.sum(axis=1), lambda t, x: gamma]
+
+
+def scattered(people, within=None, rate="beta * (kernel @ I)", **fields):
+    """An SIR model of individuals at unit density, and their distances."""
+    places = np.random.default_rng(0).uniform(0, people**0.5, (people, 2))
+    infected = 1.0 * (np.arange(people) < 5)
+    distances = {"axis": "person", "geometry": "planar", "coordinates": places, "within": within}
+    description = {
+        "dynamics": "continuous",
+        "strata": {"person": {"levels": people}},
+        "distances": {"d": distances},
+        "arrays": {"w": {"axes": "person", "values": 0.5 + np.arange(people) % 3}},
+        "parameters": {"beta": 0.1, "gamma": 0.2, "scale": 1.0, "kernel": "exp(-d / scale)"},
+        "initial": {"S": 1 - infected, "I": infected},
+        "flows": SIR["flows"] | {"infection": {"from": "S", "to": "I", "rate": rate}},
+    }
+    return sir(**description | fields), np.linalg.norm(places[:, None] - places, axis=2)

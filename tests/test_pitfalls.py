@@ -152,6 +152,9 @@ def test_09_competing_exits_are_one_multinomial_draw():
     assert_law(end["B"], stats.binom(100, 0.4 * leaving))
     assert_law(end["C"], stats.binom(100, 0.6 * leaving))
     assert_mean(np.transpose([end["b"], end["c"]]), [39.73, 59.6])
+    law = stats.multinomial(100, [0.4 * leaving, 0.6 * leaving, 1 - leaving])
+    score = epiloom.as_distribution(model, days=1).log_prob([[[41, 58]]])
+    assert float(score) == pytest.approx(law.logpmf([41, 58, 1]))
 
 
 def test_10_count_densities_hold_at_the_extremes():

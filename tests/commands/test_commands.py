@@ -58,6 +58,18 @@ def test_options_and_set_win_over_the_file():
     assert (last["date"], last["I"]) == ("2025-03-05", pytest.approx(10 / np.e))
 
 
+@pytest.mark.parametrize("dynamics", ["continuous", "sde"])
+def test_every_dynamics_simulates_as_in_python_and_filters(dynamics):
+    command("simulate", SMALL[0], "--days", 9, "--dynamics", dynamics)
+    runs = epiloom.simulate(reference_model("sir_small"), 9, dynamics=dynamics)
+    np.testing.assert_allclose(pd.read_csv("out/simulation.csv")["I"], runs["I"][0])
+    command("filter", *SMALL, "--dynamics", dynamics, "--particles", 2000, "--no-report")
+    # The data came from short discrete steps, whose exact value is -240.76.
+    assert json.loads(Path("out/summary.json").read_text())["log_likelihood"] == pytest.approx(
+        -240.76, abs=2
+    )
+
+
 def test_filter_writes_what_python_gives(tmp_path):
     command("filter", *SMALL, "--seed", 2, "--filter", "particle", "--no-report")
     result = epiloom.filter(reference_model("sir_small"), SMALL[1], seed=2)

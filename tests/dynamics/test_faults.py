@@ -25,7 +25,7 @@ def test_the_filter_names_a_fault_that_only_some_particles_meet():
 
 
 def test_a_negative_expected_count_is_named():
-    model = arrivals().set({"observations.cases.mean": "count - t"})
+    model = arrivals().set({"observations.cases.mean": "count - 1.5 * t"})
     assert "observations.cases.mean: is -" in refusal(filtered, model, DAYS)
 
 

@@ -258,7 +258,7 @@ class ContinuousTimeStateTransitionModel(StateTransitionDistribution):
             rows *= 4
 
     def _most_events(self) -> int | None:
-        """A bound on the number of events, if nobody is born and nobody can go round in a circle."""
+        """A bound on the number of events, if there are no births and no cycles."""
         ends, moves = self._network.ends, np.zeros(self.num_states + 1)  # the last is the outside
         if not known(self.initial_state) or any(source is None for source, _ in ends):
             return None
@@ -275,8 +275,9 @@ class ContinuousTimeStateTransitionModel(StateTransitionDistribution):
         if (at := first_nan(result)) is not None:
             one = jax.tree.map(lambda column: column[at], events)
             row = int(np.isnan(jax.jit(_log_terms)(self._process, one)).argmax())
-            edges = np.hstack([self.initial_time, one.time[one.time < np.inf], self.end_time or []])
-            since, until = np.take(edges, [row, row + 1], mode="clip")
+            times = np.append(self.initial_time, one.time[one.time < np.inf])
+            since = times[min(row, len(times) - 1)]
+            until = times[row + 1] if row + 1 < len(times) else self.end_time or since
             before = jax.tree.map(lambda column: column[:row], one)
             state = _states_by(self._process, before, jnp.zeros(row, int), 1)[0]
             raise rate_fault(

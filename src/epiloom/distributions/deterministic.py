@@ -27,10 +27,9 @@ from epiloom.dynamics.wiring import tally
 from epiloom.errors import InputError, require_known
 from epiloom.model.expressions import FINITE, NON_NEGATIVE, POSITIVE
 from epiloom.numerics.derivatives import nan_if_not
-from epiloom.numerics.integrators import Integrator, adaptive, piecewise
-from epiloom.numerics.stiff import implicit
+from epiloom.numerics.integrators import Integrator, adaptive, piecewise, stiff
 
-_SOLVERS = {"DormandPrince": adaptive, "stiff": implicit, "BDF": implicit}
+_SOLVERS = {"DormandPrince": adaptive, "stiff": stiff, "BDF": stiff}
 
 
 class Solution(NamedTuple):

@@ -5,15 +5,17 @@ at a rate that bounds the total hazard over a short window, and each is kept wit
 hazard / bound (Lewis and Shedler 1979). That is exact whenever the bound holds.
 """
 
+import functools
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from epiloom.dynamics.hazards import Afresh, Book, Event, keeper
 from epiloom.dynamics.transitions import Counts, Transitions
-from epiloom.numerics.batch import any_in_batch
+from epiloom.numerics.batch import any_in_batch, in_one_loop
 from epiloom.numerics.elementary import log
 from epiloom.numerics.keys import child, uniform
 
@@ -44,6 +46,14 @@ class Walk(NamedTuple):
     log: Log | None
 
 
+class _Turn(NamedTuple):
+    """Each turn first enters the last one's event, so that XLA can write before it reads."""
+
+    draws: Array
+    due: Event
+    walk: Walk
+
+
 def _going(walk: Walk, until: Any) -> Array:
     room = True if walk.log is None else walk.events < len(walk.log.time) - 1
     return walk.sound & (walk.time < until) & room
@@ -52,17 +62,17 @@ def _going(walk: Walk, until: Any) -> Array:
 def _bound(hazards: Afresh, walk: Walk, last: Array) -> tuple[Array, Array]:
     """A bound on the total hazard from now to `last`, and whether it is too loose to trust."""
     times = [walk.time + share * (last - walk.time) for share in _PROBES]
-    totals = jnp.stack([hazards.total(walk.book, time) for time in times])
-    highest, spread = totals.max(), totals.max() - totals.min()
+    totals = in_one_loop([hazards.total(walk.book, time) for time in times])
+    highest = functools.reduce(jnp.maximum, totals)
+    spread = highest - functools.reduce(jnp.minimum, totals)
     tight = (spread <= 0.3 * highest) | (highest * (last - walk.time) <= _NEGLIGIBLE)
     return 1.02 * highest + spread, ~tight
 
 
-def _draw(
-    hazards: Afresh, key: Array, walk: Walk, ends: tuple[Any, Any, Any], draws: Array
-) -> Walk:
+def _draw(hazards: Afresh, key: Array, ends: tuple[Any, Any, Any], turn: _Turn) -> _Turn:
     """Move to the next event or candidate, or to the end of the window or the stretch."""
-    first, last, until = ends
+    (draws, due, walk), (first, last, until) = turn, ends
+    walk = walk._replace(book=hazards.after(due, walk.book))
     key, going, window = child(key, draws), _going(walk, until), walk.window
     effort = -log(uniform(child(key, "wait")))
     if hazards.switches.drifts:
@@ -87,16 +97,22 @@ def _draw(
     sound &= (draws < _PATIENCE) | ~(busy * left > MOST_EVENTS_A_DAY)
     fires &= going & sound
     event = Event(jnp.where(fires, event.flow, len(hazards.shapes)), event.cell)
+    outcome = time, window, sound, fires, total, event
+    stored = in_one_loop(jax.tree.map(lambda x: x.astype(float), outcome))
+    time, window, sound, fires, total, event = jax.tree.map(
+        lambda x, like: x.astype(like.dtype), stored, outcome
+    )
     row = Log(jnp.where(fires, time, jnp.inf), *event)
-    return Walk(
+    walk = Walk(
         time=jnp.where(going & sound, time, walk.time),
-        book=hazards.after(event, walk.book),
+        book=walk.book,
         window=jnp.where(going, window, walk.window),
         sound=jnp.where(going, sound, walk.sound),
         events=walk.events + fires,
         alive_at=jnp.where(going & (total > 0), time, walk.alive_at),
         log=walk.log and Log._make(map(_writer(walk.events), walk.log, row)),
     )
+    return _Turn(draws + 1, event, walk)
 
 
 def _writer(row: Array) -> Any:
@@ -105,11 +121,12 @@ def _writer(row: Array) -> Any:
 
 def _stretch(hazards: Afresh, key: Array, walk: Walk, ends: tuple[Any, Any, Any]) -> Walk:
     """Run through a stretch with no switch: its first and last instants, and the time it ends."""
+    nothing = Event(jnp.int32(len(hazards.shapes)), jnp.int32(0))
     return lax.while_loop(
-        lambda carry: any_in_batch(_going(carry[1], ends[2])),
-        lambda carry: (carry[0] + 1, _draw(hazards, key, carry[1], ends, carry[0])),
-        (jnp.zeros((), int), walk._replace(book=hazards.hold(walk.book, ends[0]))),
-    )[1]
+        lambda turn: any_in_batch(_going(turn.walk, ends[2]) | (turn.due.flow != nothing.flow)),
+        functools.partial(_draw, hazards, key, ends),
+        _Turn(jnp.zeros((), int), nothing, walk._replace(book=hazards.hold(walk.book, ends[0]))),
+    ).walk
 
 
 def run(
@@ -142,12 +159,12 @@ def run(
         count, now, busy_at, walk = carry
         if end is None:  # the longer nothing happens, the longer the strides
             furthest = now + jnp.maximum(1, (now - busy_at) / 16)
-            furthest = jnp.where(now < walk.alive_at + LOOK_AHEAD, furthest, now)
         else:
             furthest = jnp.minimum(now + jnp.maximum(1, (end - start) / 10_000), end)
         before, after = hazards.switches.bracket(now, furthest)
         later = _stretch(hazards, child(key, count), walk, (now, before, after))
-        return count + 1, after, jnp.where(later.events > walk.events, after, busy_at), later
+        busy = any_in_batch(later.events > walk.events)  # so that a batch shares its stretches
+        return count + 1, after, jnp.where(busy, after, busy_at), later
 
     count, _, _, walk = lax.while_loop(unfinished, next_stretch, (walk.events, start, start, walk))
     return walk._replace(sound=walk.sound & (count < _MOST_STRETCHES))

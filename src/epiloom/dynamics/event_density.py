@@ -1,6 +1,6 @@
 """The density of a list of events in continuous time."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,13 @@ from epiloom.numerics.traced import traced
 _FEWEST_UNITS = 300  # below this, one matrix product for many events is faster than their columns
 _BLOCK_NUMBERS = 400_000  # of state held at once
 _FEWEST_IN_BLOCK = 64
+
+
+class _Row(NamedTuple):
+    since: Array
+    previous: Event
+    until: Array
+    event: Event
 
 
 def _exposure(hazards: Afresh, book: Book, since: Array, until: Array) -> Array:
@@ -50,24 +57,24 @@ def hazards_and_exposures(
         filled = jnp.append(column, jnp.full(blocks * size - rows, filler, column.dtype))
         return filled.reshape(blocks, size)
 
-    def terms(book: Book, row: tuple[Array, Array, Event]) -> tuple[Array, Array]:
-        since, until, event = row
-        return hazards.of(event, book, until), _exposure(hazards, book, since, until)
+    def terms(book: Book, row: _Row) -> tuple[Array, Array]:
+        exposure = _exposure(hazards, book, row.since, row.until)
+        return hazards.of(row.event, book, row.until), exposure
 
-    def block(book: Book, rows: tuple[Array, Array, Event]) -> tuple[Book, tuple[Array, Array]]:
-        if type(hazards) is not Afresh:
-            step = jax.checkpoint(lambda book, row: (hazards.after(row[2], book), terms(book, row)))
-            return lax.scan(step, book, rows)
-        last, books = lax.scan(
-            lambda book, event: (hazards.after(event, book), book), book, rows[2]
-        )
-        return last, jax.vmap(terms)(books, rows)
+    one_by_one = type(hazards) is not Afresh
 
-    table = (
-        in_blocks(jnp.append(start, times[:-1]), times[-1]),
-        in_blocks(times, times[-1]),
-        Event(in_blocks(events.flow, len(transitions.flows)), in_blocks(events.cell, 0)),
-    )
+    def step(book: Book, row: _Row) -> tuple[Book, Any]:
+        book = hazards.after(row.previous, book)
+        return book, terms(book, row) if one_by_one else book
+
+    def block(book: Book, rows: _Row) -> tuple[Book, tuple[Array, Array]]:
+        book, results = lax.scan(jax.checkpoint(step), book, rows)
+        return book, results if one_by_one else jax.vmap(terms)(results, rows)
+
+    nothing = Event(jnp.int32(len(transitions.flows)), jnp.int32(0))
+    previous = jax.tree.map(lambda first, x: jnp.append(first, x[:-1]), nothing, events)
+    table = _Row(jnp.append(start, times[:-1]), previous, times, events)
+    table = jax.tree.map(in_blocks, table, _Row(times[-1], nothing, times[-1], nothing))
     book = hazards.hold(hazards.open(counts), start)
     own, exposures = lax.scan(jax.checkpoint(block) if blocks > 1 else block, book, table)[1]
     return own.ravel()[:rows], exposures.ravel()[:rows]

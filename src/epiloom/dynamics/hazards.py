@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.dynamics.transitions import Counts, Linear, Transitions
-from epiloom.numerics.choice import BLOCK, in_blocks, one_of, pick
+from epiloom.numerics.choice import BLOCK, in_blocks, one_of, pick, total
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.matrices import scaled
 from epiloom.numerics.switches import Switches
@@ -50,7 +50,7 @@ def _sum(parts: Sequence[Array]) -> Array:
 
 
 def _choose(key: Array, table: Counts) -> tuple[Array, Event]:
-    totals = [hazards.sum() for hazards in table.values()]
+    totals = [total(hazards.ravel()) for hazards in table.values()]
     flow = one_of(uniform(key), totals)
     size = max(hazards.size for hazards in table.values())
     rows = [jnp.pad(hazards.ravel(), (0, size - hazards.size)) for hazards in table.values()]
@@ -86,7 +86,11 @@ class Afresh:
         return self.transitions.hazards(rates, book.counts)
 
     def total(self, book: Book, time: Array) -> Array:
-        return _sum([hazards.sum() for hazards in self.table(book, time).values()])
+        table = self.table(book, time).values()
+        alike = [
+            [x for x in table if x.shape == shape] for shape in dict.fromkeys(self.shapes.values())
+        ]
+        return _sum([total(_sum(group).ravel()) for group in alike])
 
     def choose(self, key: Array, book: Book, time: Array) -> tuple[Array, Event]:
         """The total hazard, and an event drawn in proportion to its own."""
@@ -144,7 +148,7 @@ class ByColumn(Afresh):
         for index, matrix in enumerate(self.linear.matrices):
             others, row = matrix.row(unit)
             operand = self.linear.operands(self._at(book.counts, others), others)[index]
-            exact.append(scaled(row, operand).sum(axis=0, keepdims=True))
+            exact.append(total(jnp.moveaxis(scaled(row, operand), 0, -1))[None])
         if self.linear.local:
             table = self._table(book, time, exact, unit[None])
             moved = self._moved(event, self._at(self._cells(), unit[None]))
@@ -155,16 +159,16 @@ class ByColumn(Afresh):
 
     def after(self, event: Event, book: Book) -> Book:
         unit, linear = self._unit(event), self.linear
-        own = self._at(book.counts, unit[None])
         moved = self._moved(event, self._at(self._cells(), unit[None]))
-        then = self.transitions.after(own, moved)
-        operands = [linear.operands(counts, unit[None]) for counts in (then, own)]
-        changes, then = lax.optimization_barrier((list(map(jnp.subtract, *operands)), then))
-        counts = then | {
-            name: lax.dynamic_update_slice_in_dim(whole, then[name], unit, linear.dimensions[name])
-            for name, whole in book.counts.items()
-            if name in linear.dimensions
+        gains = jax.tree.map(jnp.zeros_like, self._at(book.counts, unit[None]))
+        gains = self.transitions.after(gains, moved)
+        counts = {
+            name: self._added(name, book.counts[name], gain, unit) for name, gain in gains.items()
         }
+        # Only what has been written is read, or else XLA would copy whole arrays to be safe.
+        now = self._at(counts, unit[None])
+        before = jax.tree.map(jnp.subtract, now, gains)
+        changes = map(jnp.subtract, *(linear.operands(own, unit[None]) for own in (now, before)))
         pressures, peaks = [], []
         for matrix, change, pressure, peak in zip(
             linear.matrices, changes, book.pressures, book.peaks, strict=True
@@ -178,6 +182,13 @@ class ByColumn(Afresh):
                 peaks.append(peak.at[others].max(lax.stop_gradient(jnp.abs(pressures[-1][others]))))
         return Book(counts, pressures, lax.stop_gradient(peaks), book.totals)
 
+    def _added(self, name: str, whole: Array, gain: Array, unit: Array) -> Array:
+        if (dimension := self.linear.dimensions.get(name)) is None:
+            return whole + gain
+        return whole.at[(*[slice(None)] * dimension, unit[None])].add(
+            gain, mode="promise_in_bounds"
+        )
+
     def _at(self, arrays: Counts, units: Array | None) -> Counts:
         """The parts of some compartments' or flows' arrays that belong to these units."""
         dimensions = self.linear.dimensions
@@ -190,8 +201,10 @@ class ByColumn(Afresh):
         unit = jnp.zeros((), jnp.int32)
         for index, (name, shape) in enumerate(self.shapes.items()):
             if name in self.linear.dimensions:
-                own = jnp.unravel_index(event.cell, shape)[self.linear.dimensions[name]]
-                unit = jnp.where(event.flow == index, own.astype(jnp.int32), unit)
+                dimension = self.linear.dimensions[name]
+                own = lax.div(event.cell, np.int32(math.prod(shape[dimension + 1 :])))
+                own = lax.rem(own, np.int32(shape[dimension])) if dimension else own
+                unit = jnp.where(event.flow == index, own, unit)
         return unit
 
 
@@ -211,10 +224,10 @@ class Nearby(ByColumn):
 
     def hold(self, book: Book, time: Array) -> Book:
         blocks = in_blocks(self._by_unit(book, time, None))
-        return book._replace(totals=(blocks.ravel(), blocks.sum(axis=1), jnp.asarray(time, float)))
+        return book._replace(totals=(blocks.ravel(), total(blocks), jnp.asarray(time, float)))
 
     def total(self, book: Book, time: Array) -> Array:
-        return book.totals[1].sum()
+        return total(book.totals[1])
 
     def choose(self, key: Array, book: Book, time: Array) -> tuple[Array, Event]:
         unit = pick(child(key, 1), *book.totals[:2])[None]
@@ -230,7 +243,7 @@ class Nearby(ByColumn):
         by_unit, by_block, time = book.totals
         by_unit = by_unit.at[touched].set(self._by_unit(book, time, touched))
         blocks = touched // BLOCK
-        by_block = by_block.at[blocks].set(by_unit.reshape(-1, BLOCK)[blocks].sum(axis=1))
+        by_block = by_block.at[blocks].set(total(by_unit.reshape(-1, BLOCK)[blocks]))
         return book._replace(totals=(by_unit, by_block, time))
 
 

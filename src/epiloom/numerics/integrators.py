@@ -1,21 +1,21 @@
-"""Runge-Kutta integrators for quantities that cannot be negative.
+"""Integrators for quantities that cannot be negative.
 
 A step that would make any component negative is retaken with a shorter one; nothing is clipped.
 A solution that cannot be continued comes back as NaN.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from epiloom.numerics.batch import any_in_batch, in_one_loop
 from epiloom.numerics.derivatives import nan_if_not, repeat
 from epiloom.numerics.elementary import log
+from epiloom.numerics.methods import EXPLICIT, STIFF, Method, classical
 from epiloom.numerics.switches import Switches
 from epiloom.numerics.traced import Traced
 
@@ -26,46 +26,8 @@ MOST_ATTEMPTS = 20_000  # per call of `adaptive`
 MOST_PIECES = 20_000  # per call of `piecewise`
 MOST_HALVINGS = 10  # per call of `refined_rk4`
 
-# A thousandth of the 1e-6 promised for a whole run. The absolute part is next to nothing,
-# because an epidemic can regrow from a trough of any depth.
-RELATIVE_TOLERANCE = 1e-9
-ABSOLUTE_TOLERANCE = 1e-40
+RELATIVE_TOLERANCE = 1e-9  # a thousandth of what is promised for a whole run
 _SHORTEST_STEP = 1e-11
-
-# Stages read the clock just inside their step, so a rate that jumps at a step's end, such as
-# `where(t < 30, a, b)`, is seen only from the proper side.
-_INSIDE = 1e-9
-
-
-def _weighted(weights: Iterable[float], slopes: Sequence[Any], h: Array) -> Any:
-    def combine(*parts: Array) -> Array:
-        terms = [
-            (h * weight) * part for weight, part in zip(weights, parts, strict=False) if weight
-        ]
-        return functools.reduce(jnp.add, terms)
-
-    return jax.tree.map(combine, *slopes)
-
-
-def _step(
-    method: Any, field: Callable[..., Any], t: Array, state: Any, h: Array
-) -> tuple[Any, list[Any]]:
-    """The state after one step of a tableau (A, B, C), and the slopes on the way."""
-    slope_at = jax.jit(lambda t, state: field(t, state))  # traced once for all the stages
-    slopes: list[Any] = []
-
-    def moved(weights: Iterable[float]) -> Any:
-        return jax.tree.map(jnp.add, state, _weighted(weights, slopes, h)) if slopes else state
-
-    for node, weights in zip(np.clip(method.C, _INSIDE, 1 - _INSIDE), method.A, strict=True):
-        slopes.append(slope_at(t + node * h, moved(weights)))
-    return moved(method.B), slopes
-
-
-class _RK4:
-    A = ((), (1 / 2,), (0, 1 / 2), (0, 0, 1))
-    B = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
-    C = (0, 1 / 2, 1 / 2, 1)
 
 
 def _in_range(state: Any) -> Array:
@@ -85,7 +47,7 @@ def rk4(
     h = duration / steps
 
     def advance(index: Array, state: Any) -> Any:
-        return in_one_loop(_step(_RK4, field, start + index * h, state, h)[0])
+        return in_one_loop(classical(field, start + index * h, state, h))
 
     return lax.fori_loop(0, steps, advance, state)
 
@@ -120,29 +82,22 @@ class _Progress(NamedTuple):
     state: Any
 
 
-def _dop853(task: _Task, now: _Progress, h: Array) -> tuple[Any, list[Any]]:
-    """The state after a step, and its estimated errors of order 5 and 3."""
-    from scipy.integrate import DOP853  # slow to import, and only this needs it
-
-    t = task.start + (task.duration - now.remaining)
-    after, slopes = _step(DOP853, lambda *at: in_one_loop(task.field(*at)), t, now.state, h)
-    return after, [_weighted(weights, slopes, h) for weights in (DOP853.E5, DOP853.E3)]
+def _take(method: Method, task: _Task, now: _Progress, h: Array) -> tuple[Any, Any]:
+    return method.step(task.field, task.start + (task.duration - now.remaining), now.state, h)
 
 
-def _attempt(task: _Task, now: _Progress) -> _Progress:
-    def error_ratio(fifth: Array, third: Array, before: Array, after: Array) -> Array:
-        allowed = task.atol + task.rtol * jnp.maximum(before, after)
-        square, other = (fifth / allowed) ** 2, (third / allowed) ** 2
-        return jnp.max(square * lax.rsqrt(square + 0.01 * other + 1e-30))
+def _attempt(method: Method, task: _Task, now: _Progress) -> _Progress:
+    def error_ratio(error: Array, before: Array, after: Array) -> Array:
+        return jnp.max(error / (task.atol + task.rtol * jnp.maximum(before, after)))
 
     h = jnp.minimum(now.h, now.remaining)
-    after, errors = in_one_loop(_dop853(task, now, h))
-    ratios = jax.tree.leaves(jax.tree.map(error_ratio, *errors, now.state, after))
+    after, errors = in_one_loop(_take(method, task, now, h))
+    ratios = jax.tree.leaves(jax.tree.map(error_ratio, errors, now.state, after))
     ratio = jnp.where(_in_range(after), functools.reduce(jnp.maximum, ratios), jnp.inf)
     # No step is accurate, relatively, across a jump into an empty component: pass it with the
     # shortest.
     accepted = (ratio <= 1) | ((h <= _SHORTEST_STEP) & (ratio < jnp.inf))
-    growth = jnp.fmin(jnp.fmax(0.85 * jnp.exp(-log(ratio) / 8), 0.1), 5.0)
+    growth = jnp.fmin(jnp.fmax(0.85 * jnp.exp(-log(ratio) / method.order), 0.1), 5.0)
     next_h = jnp.where(accepted, jnp.maximum(h * growth, _SHORTEST_STEP), h * growth)
     remaining = jnp.where(accepted, now.remaining - h, now.remaining)
     stuck = next_h < _SHORTEST_STEP * 1e-4
@@ -151,13 +106,13 @@ def _attempt(task: _Task, now: _Progress) -> _Progress:
     return in_one_loop(_Progress(remaining, next_h, kept))
 
 
-def _smooth_attempt(task: _Task, now: _Progress) -> _Progress:
+def _smooth_attempt(method: Method, task: _Task, now: _Progress) -> _Progress:
     """Takes an accepted step again, so that no derivative passes through a rejected one's NaN."""
-    judged = lax.stop_gradient(_attempt(*lax.stop_gradient((task, now))))
+    judged = lax.stop_gradient(_attempt(method, *lax.stop_gradient((task, now))))
     h = jnp.where(now.h < now.remaining, lax.stop_gradient(now.h), now.remaining)
     h = jnp.where(judged.remaining < now.remaining, h, 0)
     remaining = jnp.where(jnp.isnan(judged.remaining), jnp.nan, now.remaining - h)
-    return _Progress(remaining, judged.h, _dop853(task, now, h)[0])
+    return _Progress(remaining, judged.h, _take(method, task, now, h)[0])
 
 
 def adaptive(
@@ -166,17 +121,23 @@ def adaptive(
     state: Any,
     duration: Array,
     rtol: Any = RELATIVE_TOLERANCE,
-    atol: Any = ABSOLUTE_TOLERANCE,
+    atol: Any = None,
+    method: Method = EXPLICIT,
 ) -> Any:
-    """Dormand and Prince's method of order 8, controlling the relative error of every component.
-
-    The error estimate is that of Hairer's DOP853, whose coefficients SciPy holds.
-    """
-    task, first = _Task(field, start, duration, rtol, atol), _Progress(duration, duration, state)
+    """Steps of whatever length holds the error of every component within the tolerances."""
+    task = _Task(field, start, duration, rtol, method.atol if atol is None else atol)
     end = repeat(
-        lambda _, now: now.remaining > 0, _attempt, _smooth_attempt, MOST_ATTEMPTS, task, first
+        lambda _, now: now.remaining > 0,
+        functools.partial(_attempt, method),
+        functools.partial(_smooth_attempt, method),
+        MOST_ATTEMPTS,
+        task,
+        _Progress(duration, duration, state),
     )
     return nan_if_not(end.remaining == 0, end.state)
+
+
+stiff = functools.partial(adaptive, method=STIFF)
 
 
 class _Pieces(NamedTuple):

@@ -45,7 +45,7 @@ class Matrix:
     """The entries of a matrix and of its transpose: two-dimensional, or one for each of `pairs`."""
 
     entries: Any
-    transposed: Any
+    transposed: Any  # None if they are known to be the same
     pairs: Pairs | None = None
 
     @classmethod
@@ -53,12 +53,14 @@ class Matrix:
         transposed = entries[pairs.mirror] if pairs else entries.T
         if isinstance(transposed, np.ndarray):
             alike = np.array_equal(entries, transposed)
-            transposed = entries if alike else np.ascontiguousarray(transposed)
+            transposed = None if alike else np.ascontiguousarray(transposed)
         return cls(entries, transposed, pairs)
 
     @property
     def T(self) -> "Matrix":
-        return Matrix(self.transposed, self.entries, self.pairs)
+        return (
+            self if self.transposed is None else Matrix(self.transposed, self.entries, self.pairs)
+        )
 
     def times(self, vectors: Array) -> Array:
         """The product with an array, along its first dimension."""
