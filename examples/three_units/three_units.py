@@ -55,7 +55,7 @@ if __name__ == "__main__":
     states = model.compute_state(model.sample(100, seed=0))
     plot(states.sum(axis=2)).savefig("three_units.png")
 
-    events = numpyro.handlers.seed(joint, 1)()
+    events = numpyro.handlers.seed(joint, 9)()
     score, _ = log_density(joint, (), {}, {"beta1": 0.05, "beta2": 0.005, "events": events})
     print(f"A draw from the joint model has {events[..., 0].sum():.0f} infections.")
     print(f"Its log density at beta1 = 0.05 and beta2 = 0.005 is {score:.4f}.")
