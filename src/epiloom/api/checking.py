@@ -2,25 +2,32 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from epiloom.api.derived import by_epidemic
 from epiloom.api.inputs import Observed, observe, require_model
 from epiloom.api.labels import Labels
 from epiloom.data.tables import Source
 from epiloom.data.timeline import regular_timeline
+from epiloom.dynamics.derived import growth_rate, reproduction_number
 from epiloom.dynamics.prepare import prepare
 from epiloom.dynamics.schedule import DEFAULT_DISCRETE_STEP, reporting
 from epiloom.dynamics.simulation import sample_paths
-from epiloom.errors import listing
+from epiloom.dynamics.system import BEGINNING
+from epiloom.dynamics.wiring import present
+from epiloom.errors import InputError, listing
+from epiloom.model.axes import Labelled
 from epiloom.model.model import Model
-from epiloom.model.priors import Prior
+from epiloom.model.priors import stated_value
+from epiloom.model.scope import Scope
+from epiloom.model.views.text import written
 from epiloom.numerics.keys import seed_key
 
 TRIAL_DAYS = 100
+MOST_CELLS_FOR_R0 = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,17 +46,6 @@ class Checked:
         return self.account
 
 
-def _written(value: Any) -> str:
-    if isinstance(value, Prior):
-        arguments = ", ".join(f"{key} {number:g}" for key, number in value.arguments.items())
-        return f"{value.stated_value:g}; prior {value.prior}({arguments})"
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    if isinstance(value, str):
-        return value
-    return "a function" if callable(value) else "by level"
-
-
 def _by_cell(values: xr.DataArray) -> str:
     if np.ptp(values.values) == 0:
         return f"{values.values.flat[0]:.6g}"
@@ -66,14 +62,6 @@ def describe_dynamics(model: Model) -> str:
     if model.dynamics == "sde":
         return "sde (diffusion)" + (f", step {model.step:.6g}" if model.step else "")
     return f"ode (RK4), step {model.step:.6g}" if model.step else "ode (adaptive steps)"
-
-
-def flows_table(model: Model) -> pd.DataFrame:
-    rows = [
-        [name, flow.from_ or "", flow.to or "", ", ".join(flow.by or ()), _written(flow.rate)]
-        for name, flow in model.flows.items()
-    ]
-    return pd.DataFrame(rows, columns=["flow", "from", "to", "by", "rate"])
 
 
 def describe_data(observed: Observed) -> list[str]:
@@ -105,15 +93,38 @@ def _aligned(table: pd.DataFrame) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _account(model: Model, initial: xr.Dataset, rates: xr.Dataset) -> list[str]:
+def _spread(model: Model, start: float) -> list[str]:
+    """R0 and the growth rate, if the model has infections."""
+    try:
+        found = (find(model.resolved, start) for find in (reproduction_number, growth_rate))
+        numbers = [_by_cell(by_epidemic(model, "value", values)) for values in found]
+    except InputError as error:
+        return [f"No R0, because of {error}"]
+    infection = model.resolved.infection
+    return [
+        f"R0: {numbers[0]}. Growth per day: {numbers[1]}. They count {listing(infection.flows)} "
+        f"as new infections, and {listing(infection.infected)} as infected."
+    ]
+
+
+def _account(model: Model, start: float, initial: xr.Dataset, rates: xr.Dataset) -> list[str]:
     cells = sum(counts.size for counts in initial.values())
     totals = ", ".join(f"{name} {float(counts.sum()):,.10g}" for name, counts in initial.items())
     lines = [f"Dynamics: {describe_dynamics(model)}"]
-    for name, stratum in model.strata.items():
-        mixing = "mixed by its contacts" if stratum.contacts else "no contacts between levels"
-        lines.append(f"Axis {name}: {listing(stratum.levels)} ({mixing})")
+    structure = model.resolved.structure
+    for name in structure.named_axes:
+        having = [x.name for x in structure.compartments if name in x.axes]
+        stratum, mixing = model.strata.get(name), f"on {listing(having)}"
+        if name in structure.population_axes:
+            key = stratum and stratum.mixed_by
+            mixing = "mixed in proportion" if key == "mixing" else f"mixed by its {key}"
+            mixing = mixing if key else "no contacts between levels"
+        lines.append(f"Axis {name}: {listing(structure.levels[name])} ({mixing})")
     lines.append(f"Compartments: {len(initial)}, in {cells:,} cells. At the start: {totals}")
-    lines += [f"Parameter {name}: {_written(value)}" for name, value in model.parameters.items()]
+    lines += _spread(model, start) if cells <= MOST_CELLS_FOR_R0 else []
+    for name, value in model.parameters.items():
+        stated = f"{stated_value(name, model.parameters):g}; " if name in model.priors else ""
+        lines.append(f"Parameter {name}: {stated}{written(value)}")
     for name, latent in model.latents.items():
         lines.append(
             f"Latent {name}: {latent.process}, {latent.link} link, moves every {latent.every:g} d"
@@ -125,8 +136,22 @@ def _account(model: Model, initial: xr.Dataset, rates: xr.Dataset) -> list[str]:
         lines.append(f"Observation {name}: {verb} {signal}{per}, with {seen.noise} noise")
     if unread := model.resolved.structure.unread:
         lines.append(f"Read by nothing: {listing(sorted(unread))}")
-    at_start = [_by_cell(rates[name]) for name in model.flows]
-    return [*lines, "", *_aligned(flows_table(model).assign(**{"rate at the start": at_start})), ""]
+    at_start = [_by_cell(rates[name]) for name in structure.parts_of]
+    return [
+        *lines,
+        "",
+        *_aligned(model.flows_table().assign(**{"rate at the start": at_start})),
+        "",
+    ]
+
+
+def _rate(scope: Scope, name: str) -> np.ndarray:
+    """A flow's rate out of its first source, to all destinations and averaged over other cells."""
+    flow, kept = scope.structure.parts_of[name][0], scope.structure.axes_of[name]
+    rate = Labelled(np.broadcast_to(scope.rate(flow), scope.shape(flow.axes)), flow.axes)
+    pooled = tuple(axis for axis in flow.axes[flow.fan :] if axis not in kept)
+    total = rate.total([axis for axis in flow.axes if axis not in kept]).along(kept)
+    return total / math.prod(scope.shape(pooled) if flow.source else ())
 
 
 def check(model: Model, data: Source | None = None) -> Checked:
@@ -140,16 +165,17 @@ def check(model: Model, data: Source | None = None) -> Checked:
         if observed
         else regular_timeline(reporting(model), model.start, days, days)
     )
-    sample_paths(prepare(model, timeline), seed_key(0, "check"), draws=1)
+    prepared = prepare(model, timeline, seen=observed.series.values if observed else None)
+    sample_paths(prepared, seed_key(0, "check"), draws=1)
 
     structure, labels = model.resolved.structure, Labels.of(model, timeline)
-    scope = model.resolved.at_start(timeline.start)
-    rates = {
-        flow.name: np.broadcast_to(scope.rate(flow), structure.shape(flow.rate.axes))
-        for flow in structure.flows
-    }
+    given = model.resolved.at_start(timeline.start).given
+    given |= present(structure, prepared.numbers.get(BEGINNING, given))
+    scope = Scope(structure, prepared.numbers, given)
+    rates = {name: _rate(scope, name) for name in structure.parts_of}
     rates_by_cell = labels.dataset(rates, ())
-    lines = _account(model, labels.dataset(scope.initial_counts(), ()), rates_by_cell)
+    initial = labels.dataset({name: scope[name].values for name in model.compartments}, ())
+    lines = _account(model, timeline.start, initial, rates_by_cell)
     lines += [*describe_data(observed), *observed.warnings] if observed else model.doubts
     lines.append(
         f"No fault found in a run to {timeline.clock.name(timeline.times[-1])}, at these values."

@@ -34,7 +34,7 @@ def result_of(run: ParticleRun, seed: int, prepared: Prepared, observed: Observe
 def _filter_model(
     observed: Observed, method: ParticleFilter, seed: int, progress: Progress | None
 ) -> FilterResult:
-    prepared = prepare(observed.model, observed.timeline)
+    prepared = prepare(observed.model, observed.timeline, seen=observed.series.values)
     steps, seen = prepared.schedule.steps, observed.by_step(prepared.schedule)
     key = seed_key(seed, "filter")
     run = ParticleRun(prepared.space, method, key, prepared.numbers, steps, seen, progress=progress)

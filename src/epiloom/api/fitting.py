@@ -1,5 +1,6 @@
 """`fit`: parameters and states, given data."""
 
+import itertools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,17 +76,31 @@ class Fit:
     @property
     def posterior(self) -> xr.Dataset:
         """Draws of each estimated parameter, over `chain` and `draw`."""
-        draws = self.draws.parameters
-        variables = {name: (("chain", "draw"), draws[name][None]) for name in self.model.priors}
-        return xr.Dataset(variables, {"chain": [0], "draw": np.arange(len(self.draws))})
+        draws, levels = self.draws.parameters, self.model.resolved.structure.levels
+        priors = self.model.priors
+        variables = {
+            name: (("chain", "draw", *priors[name].per), draws[name][None]) for name in priors
+        }
+        labels = {axis: list(levels[axis]) for prior in priors.values() for axis in prior.per}
+        return xr.Dataset(variables, {"chain": [0], "draw": np.arange(len(self.draws)), **labels})
+
+    @property
+    def draws_by_name(self) -> dict[str, np.ndarray]:
+        """The draws of each single number, under a name such as `beta` or `beta[north]`."""
+        found = {}
+        for name, draws in self.posterior.isel(chain=0).items():
+            cells = itertools.product(*(draws[axis].values for axis in draws.dims[1:]))
+            for levels, values in zip(cells, draws.values.reshape(len(draws), -1).T, strict=True):
+                found[f"{name}[{', '.join(levels)}]" if levels else str(name)] = values
+        return found
 
     @property
     def parameters(self) -> pd.DataFrame:
         """A row for each estimated parameter. `ess` is the least that the filter had at any row."""
         equal = np.full(len(self.draws), 1 / len(self.draws))
         rows = [
-            [name, *weighted_statistics(self.draws.parameters[name], equal, SHOWN_LEVELS)]
-            for name in self.model.priors
+            [name, *weighted_statistics(draws, equal, SHOWN_LEVELS)]
+            for name, draws in self.draws_by_name.items()
         ]
         table = pd.DataFrame(rows, columns=["name", *statistic_names(SHOWN_LEVELS)])
         return table.assign(ess=float(self.ess.min().round()), rhat=np.nan)
@@ -130,7 +145,7 @@ def fit(
     chosen = {"fit.method" if isinstance(method, str) else "fit": method, "filter": filter}
     model = model.set({key: value for key, value in chosen.items() if value is not None})
     observed = observe(model, data)
-    prepared = prepare(model, observed.timeline, model.priors)
+    prepared = prepare(model, observed.timeline, model.priors, seen=observed.series.values)
     run = run_liu_west(
         prepared.space,
         model.priors,

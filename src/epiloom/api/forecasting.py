@@ -72,7 +72,8 @@ def forecast(
     settings = model.forecast.model_copy(update={k: v for k, v in chosen.items() if v is not None})
     timeline = fit.observed.timeline.ahead(settings.horizon, settings.every)
     key = seed_key(seed, "forecast")
-    future = prepare(model, timeline, model.priors, after=fit.observed.timeline)
+    past = fit.observed
+    future = prepare(model, timeline, model.priors, after=past.timeline, seen=past.series.values)
     paths = run_ahead(future, fit.draws, key, settings.draws, progress)
     everything = Labels.of(model, timeline).dataset(paths, ("draw", "time"))
     streams = list(model.observations)

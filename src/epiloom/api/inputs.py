@@ -77,7 +77,7 @@ def observe(model: Model, data: Source) -> Observed:
     wanted = {
         name: Wanted(
             column=seen.column or name,
-            levels={axis: model.strata[axis].levels for axis in seen.per},
+            levels={axis: model.resolved.structure.levels[axis] for axis in seen.per},
             whole=seen.noise != "exact" or (model.moves_whole_people and seen.mean == "count"),
         )
         for name, seen in model.observations.items()

@@ -10,8 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from epiloom.data.timeline import Timeline
+from epiloom.dynamics.system import CLOCK
 from epiloom.dynamics.wiring import hidden_axes
 from epiloom.model.model import Model
+from epiloom.model.structure import R_EFFECTIVE
 
 SHOWN_LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
 
@@ -27,7 +29,15 @@ class Labels:
     @classmethod
     def of(cls, model: Model, timeline: Timeline) -> "Labels":
         structure = model.resolved.structure
-        return cls(timeline.labels, structure.axes_of | hidden_axes(structure), structure.levels)
+        shown = {R_EFFECTIVE: model.resolved.infection.separate} if structure.shows_R else {}
+        return cls(timeline.labels, structure.axes_of | shown, structure.levels)
+
+    @classmethod
+    def of_state(cls, model: Model) -> "Labels":
+        """For the whole state, with its stages and hidden compartments."""
+        structure = model.resolved.structure
+        axes_of = structure.cells_of | hidden_axes(structure) | {CLOCK: ()}
+        return cls(np.empty(0), axes_of, structure.levels)
 
     def dataset(self, tree: Any, leading: Sequence[str], bare_name: str = "state") -> xr.Dataset:
         """A pytree of arrays that all begin with the `leading` dimensions."""

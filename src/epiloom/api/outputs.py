@@ -12,14 +12,30 @@ from epiloom.api.forecasting import Forecast
 from epiloom.api.inputs import Observed
 from epiloom.api.labels import draws_table, summary_table
 from epiloom.data.files import write_csv, write_text
+from epiloom.model.model import Model
 
 _BY_ROW = ("summary.json", "states.csv", "predictions.csv", "diagnostics.csv")
 FILES = {
+    "show": ("flows.csv", "equations.txt", "diagram.svg"),
     "simulate": ("simulation.csv",),
     "filter": _BY_ROW,
     "fit": ("parameters.csv", "fit.nc", *_BY_ROW),
     "forecast": ("forecast.csv", "forecast_draws.csv", "parameters.csv", "fit.nc", *_BY_ROW),
 }
+
+
+NET_FILES = ("transitions.csv", "incidence.csv")
+
+
+def write_views(model: Model, folder: Path, net: bool) -> None:
+    if net:
+        flat = model.petri_net()
+        matrix = flat.incidence_matrix.T.reset_index()
+        write_csv(flat.transitions.astype("str"), folder / "transitions.csv")
+        write_csv(matrix, folder / "incidence.csv")
+    write_csv(model.flows_table(), folder / "flows.csv")
+    write_text(model.equations() + "\n", folder / "equations.txt")
+    write_text(model.diagram(), folder / "diagram.svg")
 
 
 def write_simulation(runs: xr.Dataset, folder: Path) -> None:

@@ -1,11 +1,12 @@
 """Chooses what `report.html` shows for each kind of result."""
 
-from epiloom.api.checking import describe_data, describe_dynamics, flows_table
+from epiloom.api.checking import describe_data, describe_dynamics
 from epiloom.api.filter_result import FilterResult
 from epiloom.api.fitting import Fit
 from epiloom.api.forecasting import Forecast
 from epiloom.api.inputs import Observed
 from epiloom.api.labels import summary_of_draws, summary_table
+from epiloom.model.structure import R_EFFECTIVE
 from epiloom.report import plots
 from epiloom.report.page import Part, render
 
@@ -25,7 +26,7 @@ def _forecast_parts(result: Forecast) -> list[Part]:
 def _parameter_parts(fit: Fit) -> list[Part]:
     if not fit.model.priors:
         return []
-    figure = plots.histograms({name: fit.draws.parameters[name] for name in fit.model.priors})
+    figure = plots.histograms(fit.draws_by_name)
     note = "Given all the data. The Liu-West method is approximate: compare a few seeds."
     return [Part("Parameters", note, figure, fit.parameters.drop(columns=["ess", "rhat"]))]
 
@@ -39,6 +40,9 @@ def report(title: str, observed: Observed, past: FilterResult | Fit, ahead: Fore
     if model.latents:
         figure = plots.fans(summary.states[list(model.latents)], future)
         parts.append(Part("Latent processes", _FILTERED, figure))
+    if model.R_effective:
+        figure = plots.fans(summary.states[[R_EFFECTIVE]], future)
+        parts.append(Part("Effective reproduction number", _FILTERED, figure))
     if isinstance(past, Fit):
         parts += _parameter_parts(past)
     parts += [
@@ -56,7 +60,12 @@ def report(title: str, observed: Observed, past: FilterResult | Fit, ahead: Fore
             "How many particles carry the result. It dips where a report surprises the model.",
             plots.effective_sample_size(past.ess, model.filter.particles),
         ),
-        Part("Model", f"Dynamics: {describe_dynamics(model)}.", table=flows_table(model)),
+        Part(
+            "Model",
+            f"Dynamics: {describe_dynamics(model)}.",
+            table=model.flows_table(),
+            svg=model.diagram(),
+        ),
     ]
     facts = [*describe_data(observed), f"Log-likelihood: {past.log_likelihood:.2f}"]
     return render(title, facts, past.warnings, parts)

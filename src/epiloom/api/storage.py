@@ -13,7 +13,7 @@ import xarray as xr
 from epiloom.api.filter_result import Summary
 from epiloom.api.fitting import Fit
 from epiloom.api.inputs import Observed
-from epiloom.api.labels import SHOWN_LEVELS
+from epiloom.api.labels import SHOWN_LEVELS, Labels
 from epiloom.data.files import replacing
 from epiloom.data.series import Series
 from epiloom.errors import InputError
@@ -48,7 +48,7 @@ def save_fit(fit: Fit, path: Path) -> None:
         "/": xr.Dataset(attrs=attributes),
         "posterior": fit.posterior,
         "observed_data": fit.observed.dataset,
-        "end_state": fit.observed.labels.dataset(fit.draws.states, ("draw",)),
+        "end_state": Labels.of_state(fit.model).dataset(fit.draws.states, ("draw",)),
         "diagnostics": xr.merge([fit.conditional_log_likelihood, fit.ess]),
         **fit.summarise()._asdict(),
     }

@@ -94,6 +94,25 @@ def check(
 
 @app.command()
 @plain_messages()
+def show(
+    model: ModelPath,
+    net: Annotated[bool, typer.Option(help="Whether to write the flat Petri net too.")] = False,
+    changes: Changes = None,
+    out: Folder = OUT,
+) -> None:
+    """Write a model's table of flows, equations and diagram."""
+    from epiloom.api import outputs
+
+    names = outputs.FILES["show"] + outputs.NET_FILES * net
+    _spare_inputs(out, names, model)
+    loaded = _load(model, changes)
+    outputs.write_views(loaded, out, net)
+    typer.echo(loaded.equations())
+    _wrote(out, names)
+
+
+@app.command()
+@plain_messages()
 def simulate(
     model: ModelPath,
     days: Annotated[float | None, typer.Option(help="How long to run. [default: 100]")] = None,

@@ -1,15 +1,21 @@
 """Vectors and matrices from files, put in the order of the model's levels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from epiloom.data.tables import Table, read_cells, read_table
+from epiloom.data.tables import Source, Table, read_cells, read_table
 from epiloom.errors import InputError, require_known
 
 
 def _positions(path: Path, labels: list[str], levels: Sequence[str]) -> list[int]:
+    counted = np.arange(len(levels))
+    if np.array_equal(pd.to_numeric(labels, errors="coerce"), counted):
+        numbers = pd.to_numeric(list(levels), errors="coerce")
+        if np.isnan(numbers).all() or np.array_equal(numbers, counted):
+            return counted.tolist()  # rows that are only numbered from 0 are in the levels' order
     require_known(str(path), "level", labels, levels)
     position = {label: index for index, label in enumerate(labels)}
     for level in levels:
@@ -72,3 +78,30 @@ def read_array(path: Path, levels: Sequence[Sequence[str]]) -> np.ndarray:
             "or one more of each with labels.",
         )
     return _complete(table, columns).reshape(needed)
+
+
+def _by_cell(table: Table, labels: Mapping[str, Sequence[str]], column: str) -> np.ndarray:
+    """A long table's values over some label columns, with NaN in cells that it lacks."""
+    cells = tuple(table.indices(key, levels, "level") for key, levels in labels.items())
+    values = np.full(list(map(len, labels.values())), np.nan)
+    repeats = pd.Index(np.ravel_multi_index(cells, values.shape)).duplicated()
+    table.refuse(column, repeats, "but an earlier row has the same labels. Keep one.")
+    values[cells] = _complete(table, [column])[:, 0]
+    return values
+
+
+def read_long(path: Path, labels: Mapping[str, Sequence[str]], column: str) -> np.ndarray:
+    """A column of a table that has a row for each cell, and a column of labels for each axis."""
+    values = _by_cell(read_table(path), labels, column)
+    for cell in np.argwhere(np.isnan(values))[:1]:
+        names = [f"{key} {labels[key][index]!r}" for key, index in zip(labels, cell, strict=True)]
+        raise InputError(str(path), f"has nothing for {', '.join(names)}. Add it.")
+    return values
+
+
+def read_journeys(source: Source, places: Sequence[str], subset: bool) -> np.ndarray:
+    """A table of `origin`, `destination` and `flow` as a matrix. An absent pair has no flow."""
+    table, ends = read_table(source), ("origin", "destination")
+    if subset:
+        table = table.keep(np.all([np.isin(table.text(end), places) for end in ends], axis=0))
+    return np.nan_to_num(_by_cell(table, dict.fromkeys(ends, places), "flow"))

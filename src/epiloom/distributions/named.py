@@ -1,11 +1,9 @@
-"""A named model by position: its cells are the units, and its flows the transitions."""
+"""`as_distribution`: a named model as one of the state-transition classes."""
 
-import datetime
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,61 +12,25 @@ from epiloom.distributions.checks import as_floats, as_scalar, known, require
 from epiloom.distributions.continuous import ContinuousTimeStateTransitionModel
 from epiloom.distributions.deterministic import DeterministicStateTransitionModel
 from epiloom.distributions.discrete import DiscreteTimeStateTransitionModel
-from epiloom.distributions.network import STATIC, Ends, Network
-from epiloom.dynamics import wiring
-from epiloom.dynamics.prepare import behaviour
+from epiloom.distributions.named_network import NamedNetwork, Positions
+from epiloom.dynamics import derived
+from epiloom.dynamics.beginnings import rounded
 from epiloom.dynamics.schedule import DEFAULT_DISCRETE_STEP
-from epiloom.dynamics.system import nan_if_out_of_range
-from epiloom.dynamics.transitions import Counts, Transitions
+from epiloom.dynamics.system import BEGINNING, nan_if_out_of_range
+from epiloom.dynamics.transitions import Counts
 from epiloom.errors import InputError, require_known
 from epiloom.model.expressions import FINITE, POSITIVE, Constant, Held
 from epiloom.model.model import Model
-from epiloom.model.scope import Scope, unguarded
+from epiloom.model.scope import Scope
 from epiloom.model.structure import Definition, Structure
 from epiloom.numerics.loops import require_room
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class NamedNetwork(Network):
-    numbers: dict[str, Any]
-    structure: Structure = field(metadata=STATIC)
-    behaviour: Hashable = field(metadata=STATIC)
-
-    @property
-    def states(self) -> tuple[str, ...]:
-        return tuple(part.name for part in self.structure.compartments)
-
-    @property
-    def flows(self) -> tuple[str, ...]:
-        return tuple(flow.name for flow in self.structure.flows)
-
-    @property
-    def ends(self) -> Ends:
-        position: dict[str | None, int] = {name: row for row, name in enumerate(self.states)}
-        return tuple((position.get(f.source), position.get(f.target)) for f in self.structure.flows)
-
-    @property
-    def cells(self) -> tuple[int, ...]:
-        return tuple(map(len, self.levels.values()))
-
-    @property
-    def levels(self) -> dict[str, tuple[str, ...]]:
-        return self.structure.levels
-
-    def bind(self, counts: Counts, guarded: bool = True) -> tuple[Transitions, Any]:
-        numbers = jax.tree.map(jnp.asarray, self.numbers)
-        scope = Scope(
-            self.structure, numbers, {}, jnp, nan_if_out_of_range if guarded else unguarded
-        )
-        return wiring.transitions_of(self.structure, False), wiring.settled(scope, counts)
 
 
 def _parameter(model: Model, name: str, value: Any) -> Definition:
     """A parameter's definition as these numbers: one, or an array over its axes or the model's."""
     structure = model.resolved.structure
     stated = next(one.expression for one in structure.definitions if one.name == name)
-    options = [(), *([stated.axes] if isinstance(stated, Constant) else []), tuple(model.strata)]
+    options = [(), *([stated.axes] if isinstance(stated, Constant) else []), structure.named_axes]
     shapes = [structure.shape(axes) for axes in options]
     if value.shape not in shapes:
         allowed = " or ".join(dict.fromkeys(map(str, shapes)))
@@ -93,7 +55,8 @@ def _latent(model: Model, name: str, path: Any, start: float, days: float | None
 
 def _network(
     model: Model, given: Mapping[str, Any], start: float, days: float | None
-) -> NamedNetwork:
+) -> tuple[NamedNetwork, Any]:
+    """The model's network with these values, and its initial state."""
     require_known("parameters", "name", given, [*model.parameters, *model.arrays, *model.latents])
     for name in model.latents.keys() - given.keys():
         raise InputError(
@@ -116,21 +79,34 @@ def _network(
         definitions=tuple(definitions.values()),
         latents=(),
         streams=(),
+        beginning=None,
         fixed=structure.fixed | steady,
     )
-    numbers = model.resolved.with_matrices(values) | values
-    return NamedNetwork(numbers, structure, behaviour(model.resolved))
+    resolved = model.resolved
+    numbers = derived.without_stale(resolved, derived.stated_numbers(resolved, start), values)
+    numbers |= {name: x for name, x in values.items() if name not in model.latents}
+    numbers = derived.completed(resolved, _with_parameters(resolved.structure, structure), numbers)
+    state = _initial_state(_with_parameters(resolved.structure, structure), numbers)
+    numbers = {key: x for key, x in numbers.items() if key != BEGINNING} | values
+    positions = Positions.of(resolved.at_start(start, checked=False))
+    network = NamedNetwork(numbers, structure, positions, derived.behaviour(resolved))
+    return network, network.state_of(state, np if known(state) else jnp)
 
 
-def _initial_state(model: Model, network: NamedNetwork, given: Mapping[str, Any]) -> Any:
+def _with_parameters(stated: Structure, changed: Structure) -> Structure:
+    """The stated structure, latents and all, with the parameters' new shapes."""
+    definitions = tuple(changed.definitions_of[one.name] for one in stated.definitions)
+    return replace(stated, definitions=definitions)
+
+
+def _initial_state(structure: Structure, numbers: dict[str, Any]) -> Counts:
     """In NumPy, and so checked, unless it depends on a value that is being traced."""
-    structure = network.structure
     reads = frozenset().union(*(part.initial.reads for part in structure.compartments))
-    if known([value for name, value in given.items() if name in reads]):
-        counts = Scope(structure, network.numbers, {}).initial_counts()
-        return np.stack([counts[name].ravel() for name in network.states], axis=-1)
-    counts = Scope(structure, network.numbers, {}, jnp, nan_if_out_of_range).initial_counts()
-    return network.joined(counts, network.states)
+    compiled = Scope(structure, numbers, {}, jnp, nan_if_out_of_range)
+    if structure.beginning:
+        return rounded(compiled, numbers[BEGINNING], jnp.asarray(0.5))
+    plain = known([value for name, value in numbers.items() if name in reads])
+    return (Scope(structure, numbers, {}) if plain else compiled).initial_counts()
 
 
 def as_distribution(
@@ -153,10 +129,10 @@ def as_distribution(
     model = model.set(dynamics=dynamics) if dynamics and dynamics != model.dynamics else model
     if model.dynamics == "sde" or not model.flows:
         raise InputError("dynamics", "needs flows, and discrete, continuous or ode dynamics.")
-    start = 0.0 if isinstance(model.start, datetime.date) else model.start or 0.0
+    start = model.origin
     days = None if days is None else float(as_scalar("days", days, POSITIVE))
-    network = _network(model, parameters or {}, start, days)
-    shared = network, network.incidence_matrix, _initial_state(model, network, parameters or {})
+    network, state = _network(model, parameters or {}, start, days)
+    shared = network, network.incidence_matrix, state
     if model.dynamics == "continuous":
         end = None if days is None else start + days
         return ContinuousTimeStateTransitionModel(*shared, num_steps, start, end_time=end)

@@ -89,6 +89,18 @@ class Network(ABC):
         return f"transition {self.flows[flow]}, {self.name_unit(unit)}, t = {float(time):.6g}"
 
 
+def transitions_between(network: Network) -> tuple[Transition, ...]:
+    states = network.states
+    return tuple(
+        Transition(
+            name,
+            None if source is None else states[source],
+            () if target is None else (Route(states[target]),),
+        )
+        for name, (source, target) in zip(network.flows, network.ends, strict=True)
+    )
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class FunctionNetwork(Network):
@@ -128,14 +140,7 @@ class FunctionNetwork(Network):
                 table[name] = nan_unless(NON_NEGATIVE.holds, rate) if guarded else rate
             return table
 
-        flows = tuple(
-            Transition(
-                name,
-                None if source is None else states[source],
-                () if target is None else (Route(states[target]),),
-            )
-            for name, (source, target) in zip(self.flows, self.ends, strict=True)
-        )
+        flows = transitions_between(self)
         like = {name: counts[name] for name in states}
         transitions = Transitions(flows, lambda t, x, f: f(t, {name: x[name] for name in states}))
         return transitions, traced(rates, np.float64(0), like).folded()

@@ -49,6 +49,10 @@ def _shaken(transitions: Transitions, key: Array, counts: Counts, variances: Cou
         shares = [_share(route, counts[route.compartment], variance) for route in flow.routes]
         back = functools.reduce(jnp.minimum, shares, jnp.asarray(jnp.inf))
         forth = counts[flow.source] if flow.source else jnp.asarray(jnp.inf)
+        if flow.source and flow.fan:
+            forth = _share(Route(flow.source, flow.departures), forth, variance)
+        if any(route.compartment == flow.source for route in flow.routes):
+            back, forth = back / 2, forth / 2  # a cell may give both ways at once
         counts = flow.after(counts, _shock(child(key, flow.name), variance, back, forth))
     return counts
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from epiloom.dynamics.transitions import Counts, Transitions, add_to
+from epiloom.dynamics.transitions import Counts, Transition, Transitions, add_to
 from epiloom.numerics import draws
 from epiloom.numerics.densities import count_log_mean, log_factorial_ratio, poisson_log_prob
 from epiloom.numerics.keys import child
@@ -24,6 +24,18 @@ def _competing_exits(key: Array, people: Array, hazards: Counts) -> Counts:
         moved[name] = draws.binomial(child(key, name), leaving, share)
         leaving = leaving - moved[name]
     return moved | {names[-1]: leaving}
+
+
+def _fanned_out(key: Array, people: Array, weights: Array) -> Array:
+    """A multinomial draw along the first dimension of `weights`, by halving it again and again."""
+    size = len(weights)
+    if size == 1:
+        return people[None]
+    pairs = jnp.pad(weights, [(0, size % 2)] + [(0, 0)] * people.ndim).reshape(-1, 2, *people.shape)
+    totals = pairs.sum(axis=1)
+    both = _fanned_out(child(key, 0), people, totals)
+    first = draws.binomial(child(key, 1), both, pairs[:, 0] / jnp.where(totals == 0, 1.0, totals))
+    return jnp.stack([first, both - first], axis=1).reshape(-1, *people.shape)[:size]
 
 
 def _passing_through(key: Array, arrivals: Array, hazard: Array) -> Array:
@@ -47,8 +59,13 @@ def events(
         if flow.source is None:
             moved[flow.name] = draws.poisson(own, hazards[flow.name])
         elif flow.name not in moved:
-            exits = _exits(transitions, hazards)[flow.source]
-            moved |= _competing_exits(own, counts[flow.source], exits)
+            exits = _exits(transitions)[flow.source]
+            totals = {one.name: one.departures(hazards[one.name]) for one in exits}
+            moved |= _competing_exits(own, counts[flow.source], totals)
+            for name in (one.name for one in exits if one.fan):
+                weights = hazards[name].reshape(-1, *moved[name].shape)
+                split = _fanned_out(child(child(key, name), "fan"), moved[name], weights)
+                moved[name] = split.reshape(hazards[name].shape)
             if flow.prompt:
                 moved[flow.name] += _passing_through(
                     child(own, 1), arrived[flow.source], hazards[flow.name]
@@ -58,13 +75,16 @@ def events(
     return moved
 
 
-def _exits(transitions: Transitions, hazards: Counts) -> dict[str, Counts]:
-    """The hazards of each compartment's exits."""
-    exits: dict[str, Counts] = {}
+def _exits(transitions: Transitions) -> dict[str, list[Transition]]:
+    exits: dict[str, list[Transition]] = {}
     for flow in transitions.flows:
         if flow.source:
-            exits.setdefault(flow.source, {})[flow.name] = hazards[flow.name]
+            exits.setdefault(flow.source, []).append(flow)
     return exits
+
+
+def _leaving(exits: list[Transition], by_flow: Counts) -> Array:
+    return functools.reduce(jnp.add, [flow.departures(by_flow[flow.name]) for flow in exits])
 
 
 def _chance_per_hazard(total: Array) -> Array:
@@ -78,10 +98,10 @@ def chances(transitions: Transitions, rates: Counts, h: Array) -> tuple[Counts, 
     """One person's chance of taking each exit in a step, and of staying in each source."""
     leaving: Counts = {}
     staying: Counts = {}
-    for source, exits in _exits(transitions, rates).items():
-        total = h * functools.reduce(jnp.add, exits.values())
+    for source, exits in _exits(transitions).items():
+        total = h * _leaving(exits, rates)
         staying[source] = jnp.exp(-total)
-        leaving |= {name: h * rate * _chance_per_hazard(total) for name, rate in exits.items()}
+        leaving |= {flow.name: h * rates[flow.name] * _chance_per_hazard(total) for flow in exits}
     return leaving, staying
 
 
@@ -95,11 +115,13 @@ def log_prob(
         if not f.source
     ]
     leaving, _ = chances(transitions, rates, h)
-    for source, exits in _exits(transitions, rates).items():
-        stayed = counts[source] - functools.reduce(jnp.add, [moved[name] for name in exits])
+    for source, exits in _exits(transitions).items():
+        stayed = counts[source] - _leaving(exits, moved)
+        own = {
+            name: count_log_mean(moved[name], leaving[name]) - log_factorial_ratio(moved[name])
+            for name in (flow.name for flow in exits)
+        }
         term = log_factorial_ratio(counts[source], jnp.maximum(stayed, 0))
-        for name, rate in exits.items():
-            term += count_log_mean(moved[name], leaving[name]) - log_factorial_ratio(moved[name])
-            term -= stayed * h * rate
+        term += _leaving(exits, own) - stayed * h * _leaving(exits, rates)
         terms.append(term + jnp.where(stayed < 0, -jnp.inf, 0))
     return functools.reduce(jnp.add, map(jnp.sum, terms), jnp.zeros(()))

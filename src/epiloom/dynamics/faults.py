@@ -15,6 +15,14 @@ from epiloom.dynamics.system import Numbers, State, System, nan_if_out_of_range
 from epiloom.errors import InputError
 from epiloom.model.expressions import Quantity
 from epiloom.model.scope import Scope, out_of_range, unguarded
+from epiloom.model.structure import UNIT_R0
+
+NO_BEGINNING = {
+    "growing": "the growing mode cannot be scaled. It needs more people than are susceptible, "
+    "gives no events to observe, or declines faster than a delay empties.",
+    "equilibrium": "the model comes to no equilibrium. Check that births balance deaths.",
+    "spin-up": "the model cannot be followed through its spin-up. Check its earlier rates.",
+}
 
 
 def _values_out_of_range(
@@ -50,10 +58,12 @@ def _values_out_of_range(
 
 def _fastest_flow(system: System, state: State, numbers: Numbers, step: Step) -> str:
     structure = system.structure
-    visible = jax.device_get(system.describe(state, numbers)) | {"t": np.float64(step.start)}
+    visible = jax.device_get(system.given(state, numbers)) | {"t": np.float64(step.start)}
     scope = Scope(structure, jax.device_get(numbers), visible, guard=unguarded)
     rates: dict[str, Any] = {
-        f"flows.{f.name}": np.max(scope.rate(f)) for f in structure.flows if f.source
+        f"flows.{f.name}": np.max(scope.rate(f))
+        for f in structure.flows
+        if f.source and (not f.scaling or UNIT_R0 in numbers)
     }
     for stream in structure.streams:
         if stream.delay:
@@ -71,6 +81,8 @@ def explain(system: System, key: Array, state: State, numbers: Numbers, step: St
     if found := _values_out_of_range(system, key, state, numbers, step):
         return f"{found[0]} Check the formula, and the priors and latents that it reads."
     structure = system.structure
+    if structure.beginning and np.isnan(state[structure.compartments[0].name]).any():
+        return f"initialise: {NO_BEGINNING[structure.beginning.method]} Narrow the priors."
     for formula in structure.formulas if system.move is adaptive_ode else ():
         if formula.compares & structure.populations:
             return (

@@ -22,7 +22,7 @@ def vector_field(transitions: Transitions, parameters: Any, like: Counts) -> Tra
         for flow in transitions.flows:
             flux = fluxes[flow.name]
             if flow.source:
-                add_to(change, flow.source, -flux)
+                add_to(change, flow.source, -flow.departures(flux))
             for name, gain in flow.arrivals(flux):
                 add_to(change, name, gain)
         return {name: change.get(name, jnp.zeros_like(count)) for name, count in counts.items()}

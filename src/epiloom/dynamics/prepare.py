@@ -1,15 +1,15 @@
 """Makes a model ready to run over a timeline."""
 
 import functools
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from epiloom.data.timeline import Timeline
+from epiloom.dynamics.beginnings import FirstCounts
+from epiloom.dynamics.derived import behaviour, stated_numbers, without_stale
 from epiloom.dynamics.faults import explain
 from epiloom.dynamics.movers import adaptive_ode, mover_of
 from epiloom.dynamics.schedule import Schedule, make_schedule, substeps
@@ -17,10 +17,11 @@ from epiloom.dynamics.step_check import sound_step
 from epiloom.dynamics.system import Numbers, System
 from epiloom.errors import InputError
 from epiloom.model.model import Model
-from epiloom.model.resolve import Resolved
-from epiloom.model.scope import Scope, unguarded
-from epiloom.numerics.traced import traced
+from epiloom.model.scope import Scope
 from epiloom.state_space import Fault, StateSpace
+
+Seen = Mapping[str, np.ndarray]
+"""Each observation's values, by row."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,16 @@ def _state_space(system: System) -> StateSpace:
     )
 
 
-def behaviour(resolved: Resolved) -> Hashable:
-    """What a model's Python functions compute now. A global that one reads may have changed."""
-    if not resolved.structure.has_functions:
+def _first_counts(model: Model, timeline: Timeline, seen: Seen | None) -> FirstCounts | None:
+    """What the growing mode is scaled to, if that is the data."""
+    beginning = model.resolved.structure.beginning
+    if not (seen and beginning and beginning.stream and model.initialise):
         return None
-    start, structure = resolved.at_start(0.0), resolved.structure
-
-    def everything(numbers: Numbers, given: Numbers) -> list[Any]:
-        scope = Scope(structure, numbers, given, jnp, unguarded)
-        return [own.unguarded(quantity) for quantity, own in scope.for_each_quantity()]
-
-    function = traced(everything, start.numbers, start.given)
-    return function.program, hash(tuple(np.asarray(x).tobytes() for x in function.constants))
+    values = seen[beginning.stream]
+    rows = np.flatnonzero(~np.isnan(values).reshape(len(values), -1).all(axis=1))
+    rows = rows[: model.initialise.rows]
+    opens, closes = timeline.opens[beginning.stream][rows], timeline.times[rows]
+    return FirstCounts(opens - timeline.origin, closes - timeline.origin, values[rows])
 
 
 def prepare(
@@ -69,19 +68,23 @@ def prepare(
     varying: Collection[str] = (),
     count_flows: bool = False,
     after: Timeline | None = None,
+    seen: Seen | None = None,
 ) -> Prepared:
     """Check that the model can run over this timeline, which may continue an earlier one.
 
-    `varying` names every parameter that the caller will give other values.
+    `varying` names every parameter that the caller will give other values. `seen` is the data.
     """
     resolved, schedule = model.resolved, make_schedule(model, timeline)
-    system = System(resolved.structure, mover_of(model), count_flows, behaviour(resolved))
-    scope = resolved.at_start(timeline.origin)
-    for flow in resolved.structure.flows:
+    structure, first = resolved.structure, _first_counts(model, after or timeline, seen)
+    stated = stated_numbers(resolved, timeline.origin, first)
+    infection = resolved.infection if structure.needs_infection else None
+    system = System(structure, mover_of(model), count_flows, behaviour(resolved), infection)
+    scope = Scope(structure, stated, resolved.at_start(timeline.origin).given)
+    for flow in structure.flows:
         scope.rate(flow)
     if model.dynamics == "sde" or (model.dynamics == "ode" and model.step):
         earlier = [make_schedule(model, after).steps] if after else []
         steps = jax.tree.map(lambda *parts: np.concatenate(parts), *earlier, schedule.steps)
-        parts = substeps(schedule.steps.duration, sound_step(model, system, steps))
+        parts = substeps(schedule.steps.duration, sound_step(model, system, stated, steps))
         schedule = replace(schedule, steps=schedule.steps._replace(substeps=parts))
-    return Prepared(_state_space(system), resolved.with_matrices(varying), schedule)
+    return Prepared(_state_space(system), without_stale(resolved, stated, varying), schedule)

@@ -74,14 +74,14 @@ def _step_that_does(system: System, numbers: Numbers, steps: Step, below: float)
     return None
 
 
-def sound_step(model: Model, system: System, steps: Step) -> float:
+def sound_step(model: Model, system: System, numbers: Numbers, steps: Step) -> float:
     """The step to take over a run, judged at the stated values and with latents at their medians.
 
     A stated step is refused if it is too long. A diffusion with none gets one that is not.
     """
     run = system, steps.start[0], steps.duration.tobytes()
     if _accepted.get(model.resolved, (None,))[0] != run:
-        system, numbers = replace(system, count_flows=False), model.resolved.with_matrices()
+        system = replace(system, count_flows=False)
         if model.step:
             _require_short(system, numbers, steps, model.step)
         step = model.step or _step_that_does(system, numbers, steps, 2 * LONGEST_DIFFUSION_STEP)

@@ -9,20 +9,27 @@ import jax.numpy as jnp
 from jax import Array
 
 from epiloom.dynamics import latents, wiring
+from epiloom.dynamics.beginnings import rounded, worked_out
+from epiloom.dynamics.linearised import Linearised, unit_R0
 from epiloom.dynamics.movers import Mover
 from epiloom.dynamics.noise import NOISES
 from epiloom.dynamics.schedule import Step
 from epiloom.model.axes import Labelled
 from epiloom.model.expressions import Quantity
+from epiloom.model.infection import Infection
 from epiloom.model.scope import Guard, Scope
-from epiloom.model.structure import Stream, Structure
+from epiloom.model.structure import R_EFFECTIVE, UNIT_R0, Stream, Structure
 from epiloom.numerics.derivatives import nan_unless
-from epiloom.numerics.keys import child
+from epiloom.numerics.keys import child, uniform
 
 State = dict[str, Array]
 """An array for each compartment, hidden compartment and latent."""
 
 Numbers = dict[str, Any]
+
+ORIGIN = "time of the start"  # among the numbers
+BEGINNING = "initial state"  # there too, if it was worked out beforehand
+CLOCK = "t"  # in the state, where R_effective needs it
 
 
 def nan_if_out_of_range(scope: Scope, quantity: Quantity, values: Array) -> Array:
@@ -36,33 +43,50 @@ class System:
     move: Mover
     count_flows: bool = False  # also tally every flow from one row to the next
     behaviour: Hashable = None  # tells apart the programs of equal structures
+    infection: Infection | None = None  # if R0 or the initial state must be worked out
     guard: Guard = nan_if_out_of_range
 
     def _fixed(self, numbers: Numbers) -> Scope:
         return Scope(self.structure, jax.tree.map(jnp.asarray, numbers), {}, jnp, self.guard)
 
-    def _scope(self, state: State, numbers: Numbers) -> Scope:
-        return self._fixed(numbers).also(self._visible(state, numbers))
-
-    def _visible(self, state: State, numbers: Numbers) -> State:
+    def _scaled(self, numbers: Numbers) -> Scope:
+        """The same, with what scales transmission to R0."""
         scope = self._fixed(numbers)
-        return {part.name: state[part.name] for part in self.structure.compartments} | {
+        if self.infection and self.structure.scales_to_R0 and UNIT_R0 not in numbers:
+            scope.numbers[UNIT_R0] = unit_R0(self.infection, scope.at_medians(), numbers[ORIGIN])
+        return scope
+
+    def _scope(self, state: State, numbers: Numbers) -> Scope:
+        return self._fixed(numbers).also(self.given(state, numbers))
+
+    def given(self, state: State, numbers: Numbers) -> State:
+        """The compartments and latents, as a `Scope` takes them."""
+        scope = self._fixed(numbers)
+        return wiring.present(self.structure, state) | {
             latent.name: latents.natural(latent, state[latent.name], scope)
             for latent in self.structure.latents
         }
 
     def initial(self, key: Array, numbers: Numbers) -> State:
         scope = self._fixed(numbers)
-        state = scope.initial_counts()
-        for name, axes in wiring.hidden_axes(self.structure, self.count_flows).items():
-            state[name] = jnp.zeros(self.structure.shape(axes))
+        if self.structure.beginning:
+            counts = scope.numbers.get(BEGINNING) or worked_out(
+                self.infection, self._scaled(numbers).at_medians(), numbers[ORIGIN]
+            )
+            state = rounded(scope, counts, uniform(child(key, "rounding")))
+        else:
+            state = scope.initial_counts()
+        state = wiring.with_hidden(scope, state, self.count_flows)
+        if self.structure.shows_R:
+            state[CLOCK] = scope.numbers[ORIGIN]
         for latent in self.structure.latents:
             state[latent.name] = latents.initial(latent, child(key, latent.name), scope)
         return state
 
     def advance(self, key: Array, state: State, numbers: Numbers, step: Step) -> State:
-        structure, counts, fixed = self.structure, dict(state), self._fixed(numbers)
+        structure, counts, fixed = self.structure, dict(state), self._scaled(numbers)
         deviations, known = {}, {}
+        clock = {CLOCK: step.start + step.duration} if counts.pop(CLOCK, None) is not None else {}
         for latent in structure.latents:
             name = latent.name
             days = step.moves[name]
@@ -72,22 +96,33 @@ class System:
             known[name] = latents.natural(latent, deviations[name], fixed)
         restarts = {s.name: step.restarts[s.name] for s in structure.streams if not s.occupied}
         if self.count_flows:
-            restarts |= {flow.name: step.follows_row for flow in structure.flows}
+            restarts |= dict.fromkeys(structure.parts_of, step.follows_row)
         for name, restart in restarts.items():
             counts[wiring.tally(name)] = jnp.where(restart, 0.0, counts[wiring.tally(name)])
         transitions = wiring.transitions_of(structure, self.count_flows)
         scope = wiring.settled(fixed.also(known), counts)
-        return self.move(transitions, child(key, 0), counts, scope, step) | deviations
+        return self.move(transitions, child(key, 0), counts, scope, step) | deviations | clock
 
     def describe(self, state: State, numbers: Numbers) -> State:
-        flows = self.structure.flows if self.count_flows else ()
-        return self._visible(state, numbers) | {f.name: state[wiring.tally(f.name)] for f in flows}
+        structure, given = self.structure, self.given(state, numbers)
+        scope, flows = (
+            self._fixed(numbers).also(given),
+            structure.parts_of if self.count_flows else (),
+        )
+        shown = {name: scope[name].values for name in given}
+        if self.infection and structure.shows_R:
+            known = self._scaled(numbers).also(
+                {one.name: given[one.name] for one in structure.latents}
+            )
+            line = Linearised(self.infection, known, state[CLOCK], state, self.infection.infected)
+            shown[R_EFFECTIVE] = line.reproduction_number().values
+        return shown | {name: state[wiring.tally(name)] for name in flows}
 
     def _law(self, stream: Stream, state: State, numbers: Numbers, step: Step) -> list[Array]:
         """The mean of a stream's noise and, if it has one, the dispersion."""
         scope = self._scope(state, numbers).also({"t": step.start + step.duration})
         if stream.occupied:
-            signal = wiring.headcount(stream, stream.occupied, scope, 1.0)
+            signal = wiring.headcount(stream, stream.occupied, scope)
         else:
             signal = state[wiring.tally(stream.name)]
         scope = scope.counting(Labelled(signal, stream.axes))

@@ -25,12 +25,19 @@ class Transition:
 
     In discrete time people move at most once a step, except along a `prompt` transition, which
     must be its source's only exit and come after all that feed it.
+
+    Events have the source's shape, after `fan` first dimensions that choose among destinations.
     """
 
     name: str
     source: str | None
     routes: tuple[Route, ...]
     prompt: bool = False
+    fan: int = 0
+
+    def departures(self, moved: Array) -> Array:
+        """What the source loses when `moved` people move."""
+        return moved.sum(tuple(range(self.fan))) if self.fan else moved
 
     def arrivals(self, moved: Array) -> Iterator[tuple[str, Array]]:
         """What each compartment gains when `moved` people move."""
@@ -39,7 +46,8 @@ class Transition:
 
     def after(self, counts: Counts, moved: Array) -> Counts:
         """The counts once `moved` people have moved."""
-        counts = counts | ({self.source: counts[self.source] - moved} if self.source else {})
+        if self.source:
+            counts = counts | {self.source: counts[self.source] - self.departures(moved)}
         return counts | {name: counts[name] + gain for name, gain in self.arrivals(moved)}
 
 
@@ -63,8 +71,8 @@ class Linear:
 class Transitions:
     """Flows, and `rates(time, counts, parameters)`, which gives each one's rate by name.
 
-    A rate is per person in the source and broadcasts against it. Without a source it is per day,
-    and has the full shape of the events.
+    A rate is per person in the source and broadcasts against it. Without a source it is per day.
+    Then, or with a `fan`, it has the full shape of the events.
     """
 
     flows: tuple[Transition, ...]

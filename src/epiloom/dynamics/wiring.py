@@ -13,7 +13,9 @@ from jax import Array
 
 from epiloom.dynamics.couplings import linear_in
 from epiloom.dynamics.transitions import Counts, Route, Transition, Transitions
-from epiloom.model.axes import Labelled
+from epiloom.model.axes import Labelled, elementwise
+from epiloom.model.cells import arrivals
+from epiloom.model.expressions import Quantity
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Stream, Structure
 
@@ -29,26 +31,44 @@ def chain(stream: Stream) -> list[str]:
     return [] if stream.occupied else [*stages, tally(stream.name)]
 
 
-def summed_to(stream: Stream, axes: tuple[str, ...]) -> Callable[[Array], Array]:
-    """Sums an array with these axes over those that the stream is not reported by."""
-    others = [axis for axis in axes if axis not in stream.axes]
-    return lambda values: Labelled(values, axes).total(others).along(stream.axes)
+def summed_to(kept: tuple[str, ...], axes: tuple[str, ...]) -> Callable[[Array], Array]:
+    """Sums an array with these axes over all but some."""
+    others = [axis for axis in axes if axis not in kept]
+    return lambda values: Labelled(values, axes).total(others).along(kept)
 
 
-def headcount(stream: Stream, names: tuple[str, ...], scope: Scope, rate: Array | float) -> Array:
-    """The sum of rate × count over some compartments, for each cell of the stream."""
-    parts = [summed_to(stream, scope[name].axes)(rate * scope[name].values) for name in names]
-    return functools.reduce(operator.add, parts)
+def headcount(
+    stream: Stream, names: tuple[str, ...], scope: Scope, rate: Quantity | None = None
+) -> Array:
+    """The sum of some compartments, each times any rate, for each cell of the stream."""
+    parts = [scope[name] for name in names]
+    parts = [elementwise(operator.mul, x, scope[rate.place]) if rate else x for x in parts]
+    return functools.reduce(operator.add, [summed_to(stream.axes, x.axes)(x.values) for x in parts])
+
+
+def present(structure: Structure, counts: Counts) -> Counts:
+    """The counts without the hidden compartments."""
+    return {part.name: counts[part.name] for part in structure.compartments}
+
+
+def with_hidden(scope: Scope, counts: Counts, count_flows: bool = False) -> Counts:
+    """The counts, and any hidden compartments that they lack, empty."""
+    hidden = hidden_axes(scope.structure, count_flows).items()
+    return {name: jnp.zeros(scope.shape(axes)) for name, axes in hidden} | counts
 
 
 def _flows(structure: Structure, count_flows: bool) -> Iterator[Transition]:
     for flow in structure.flows:
-        routes = [Route(flow.target)] if flow.target else []
-        routes += [Route(tally(flow.name))] if count_flows else []
+        arriving = functools.partial(arrivals, structure, flow)
+        routes = [Route(flow.target, arriving)] if flow.target else []
+        if count_flows and flow.flow:
+            routes.append(
+                Route(tally(flow.flow), summed_to(structure.axes_of[flow.flow], flow.axes))
+            )
         for stream in structure.streams:
-            if flow.name in stream.flows:
-                routes.append(Route(chain(stream)[0], summed_to(stream, flow.rate.axes)))
-        yield Transition(flow.name, flow.source, tuple(routes))
+            if flow.flow in stream.flows:
+                routes.append(Route(chain(stream)[0], summed_to(stream.axes, flow.axes)))
+        yield Transition(flow.name, flow.source, tuple(routes), fan=flow.fan)
     for stream in structure.streams:
         stages = chain(stream)
         if stream.sampled:
@@ -58,20 +78,18 @@ def _flows(structure: Structure, count_flows: bool) -> Iterator[Transition]:
 
 
 def _rates(time: Array, counts: Counts, known: Scope) -> Counts:
-    present = {part.name: counts[part.name] for part in known.structure.compartments}
-    return _rates_in(known.also({"t": time} | present))
+    return _rates_in(known.also({"t": time} | present(known.structure, counts)))
 
 
 def _rates_in(scope: Scope) -> Counts:
     structure = scope.structure
     rates = {}
     for flow in structure.flows:
-        rate, shape = scope.rate(flow), scope.shape(flow.rate.axes)
-        rates[flow.name] = rate if flow.source else jnp.broadcast_to(rate, shape)
+        rate, shape = scope.rate(flow), scope.shape(flow.axes)
+        rates[flow.name] = rate if flow.source and not flow.fan else jnp.broadcast_to(rate, shape)
     for stream in structure.streams:
         if stream.sampling_rate:
-            rate = scope.value(stream.sampling_rate)
-            rates[stream.name] = headcount(stream, stream.sampled, scope, rate)
+            rates[stream.name] = headcount(stream, stream.sampled, scope, stream.sampling_rate)
         if stream.delay:
             rates |= dict.fromkeys(chain(stream)[:-1], stream.stages / scope.value(stream.delay))
     return rates
@@ -79,7 +97,7 @@ def _rates_in(scope: Scope) -> Counts:
 
 def transitions_of(structure: Structure, count_flows: bool) -> Transitions:
     """The model's transitions. Their parameters come from `settled`."""
-    axes_of = structure.axes_of | hidden_axes(structure, count_flows)
+    axes_of = structure.axes_of | structure.cells_of | hidden_axes(structure, count_flows)
     return Transitions(
         tuple(_flows(structure, count_flows)),
         _rates,
@@ -90,9 +108,10 @@ def transitions_of(structure: Structure, count_flows: bool) -> Transitions:
 def settled(scope: Scope, counts: Counts) -> Scope:
     """The parameters of a model's transitions, from these counts on, given its latents."""
     structure = scope.structure
-    if all(flow.source and flow.target for flow in structure.flows):  # so N is summed only once
-        present = {part.name: counts[part.name] for part in structure.compartments}
-        scope = scope.also({"N": scope.also(present)["N"].values})
+    moving = {relabel.axis for flow in structure.flows for relabel in flow.relabels}
+    closed = all(flow.source and flow.target for flow in structure.flows)
+    if closed and moving.isdisjoint(structure.population_axes):  # so N is summed only once
+        scope = scope.also({"N": scope.also(present(structure, counts))["N"].values})
     return scope.settle()
 
 
@@ -100,5 +119,5 @@ def hidden_axes(structure: Structure, count_flows: bool = False) -> dict[str, tu
     """The axes of each hidden compartment."""
     axes = {name: stream.axes for stream in structure.streams for name in chain(stream)}
     if count_flows:
-        axes |= {tally(flow.name): flow.rate.axes for flow in structure.flows}
+        axes |= {tally(name): structure.axes_of[name] for name in structure.parts_of}
     return axes

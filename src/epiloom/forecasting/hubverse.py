@@ -46,7 +46,7 @@ def hub_table(model: Model, future: Timeline, draws: xr.Dataset) -> pd.DataFrame
     such as a location, is carried over.
     """
     table = pd.concat(_stream_table(model, future, name, draws) for name in model.observations)
-    axes = [axis for axis in model.strata if axis in table]
+    axes = [axis for axis in model.resolved.structure.named_axes if axis in table]
     held = {
         column: values[0]
         for column, values in model.data.where.items()

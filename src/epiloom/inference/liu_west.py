@@ -16,7 +16,7 @@ from jax import Array, lax
 from epiloom.filtering.particle import Cloud
 from epiloom.filtering.run import ParticleRun
 from epiloom.filtering.summaries import weighted_statistics
-from epiloom.inference.charts import Chart, chart_of, natural
+from epiloom.inference.charts import Chart, Pooled, all_natural, charts_of
 from epiloom.inference.posterior import Posterior
 from epiloom.model.priors import Prior
 from epiloom.numerics import draws
@@ -30,18 +30,19 @@ from epiloom.state_space import Carrier, StateSpace, Tree, with_own_parameters
 
 class _Shared(NamedTuple):
     fixed: dict[str, Tree]
-    charts: dict[str, Chart]
+    charts: dict[str, Chart | Pooled]
     shrinkage: float
     jitter_floor: float
     at_every_observation: bool
 
 
 def _from_prior(key: Array, shared: _Shared) -> dict[str, Array]:
-    return {name: draws.normal(child(key, name)) for name in shared.charts}
+    shapes = {name: jnp.shape(shared.fixed[name]) for name in shared.charts}
+    return {name: draws.normal(child(key, name), shape) for name, shape in shapes.items()}
 
 
 def _values(shared: _Shared, coordinates: dict[str, Array]) -> dict[str, Array]:
-    return {name: natural(shared.charts[name], value) for name, value in coordinates.items()}
+    return all_natural(shared.charts, coordinates, shared.fixed)
 
 
 def _parameters(shared: _Shared, coordinates: dict[str, Array]) -> dict[str, Tree]:
@@ -49,14 +50,16 @@ def _parameters(shared: _Shared, coordinates: dict[str, Array]) -> dict[str, Tre
 
 
 def _jittered(key: Array, particles: Carrier, weights: Array, shared: _Shared) -> Carrier:
-    cloud = jnp.stack(list(particles.own.values()))
+    rows = [x.reshape(len(weights), -1).T for x in particles.own.values()]
+    cloud, ends = jnp.concatenate(rows), np.cumsum(list(map(len, rows)))
     mean = (cloud @ weights)[:, None]
     jitter = (1 - shared.shrinkage**2) * ((cloud - mean) * weights) @ (cloud - mean).T
     jitter += jnp.diag(jnp.maximum(shared.jitter_floor - jnp.diag(jitter), 0))
     variances, directions = jnp.linalg.eigh(jitter)
     root = directions * jnp.sqrt(jnp.maximum(variances, 0))
     moved = mean + shared.shrinkage * (cloud - mean) + root @ draws.normal(key, cloud.shape)
-    return particles._replace(own=dict(zip(particles.own, moved, strict=True)))
+    parts = zip(particles.own.items(), jnp.split(moved, ends[:-1]), strict=True)
+    return particles._replace(own={name: x.T.reshape(old.shape) for (name, old), x in parts})
 
 
 def _move(key: Array, cloud: Cloud, resampled: Array, shared: _Shared) -> Carrier:
@@ -81,7 +84,7 @@ def run_liu_west(
     """Filter with each of `priors` in place of the entry of `parameters` that it names."""
     shared = _Shared(
         fixed=parameters,
-        charts={name: chart_of(prior) for name, prior in priors.items()},
+        charts=charts_of(priors),
         shrinkage=(3 * method.discount - 1) / (2 * method.discount),
         jitter_floor=method.jitter_floor,
         at_every_observation=method.move_after == "observation",
@@ -98,7 +101,7 @@ def held_by_floor(run: ParticleRun) -> list[str]:
     return [
         name
         for name, coordinates in run.last.particles.own.items()
-        if share * weighted_statistics(coordinates, weights, ())[1] ** 2
+        if share * weighted_statistics(coordinates, weights, ())[1].min() ** 2
         < float(shared.jitter_floor)
     ]
 
@@ -107,7 +110,7 @@ def held_by_floor(run: ParticleRun) -> list[str]:
 def _resampled(key: Array, cloud: Cloud, shared: _Shared) -> Carrier:
     parents = systematic(uniform(child(key, 0)), cloud.reached)
     chosen = member(cloud.particles, parents[jnp.argsort(uniform(child(key, 1), parents.shape))])
-    return chosen._replace(own=_values(shared, chosen.own))
+    return chosen._replace(own=jax.vmap(_values, (None, 0))(shared, chosen.own))
 
 
 def posterior_of(run: ParticleRun) -> Posterior:

@@ -5,8 +5,8 @@ from typing import Any
 
 from epiloom.errors import InputError, require_known
 
-_SINGLE_KEYS = ("dynamics", "step", "start")
-_OPEN_TABLES = ("initial", "data", "filter", "fit", "forecast")
+_SINGLE_KEYS = ("dynamics", "step", "start", "R_effective")
+_OPEN_TABLES = ("initial", "initialise", "strains", "stages", "data", "filter", "fit", "forecast")
 _NAMED_TABLES = ("parameters", "arrays", "distances", "strata", "latents", "flows", "observations")
 
 

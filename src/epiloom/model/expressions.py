@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from epiloom.errors import InputError
 from epiloom.model.axes import PRIME, Labelled, all_axes
-from epiloom.model.formula import Formula, Names
+from epiloom.model.formula import Names
 
 
 class Context(Names):
@@ -17,6 +17,16 @@ class Context(Names):
 
     numbers: dict[str, Any]
     sizes: dict[str, int]
+    named_axes: tuple[str, ...]  # all but stages
+
+
+class Expression(Protocol):
+    """A hashable way of working out a value. One that is made of others has them as `parts`."""
+
+    @property
+    def reads(self) -> tuple[str, ...]: ...
+
+    def evaluate(self, context: Context) -> Labelled: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,7 @@ class ByLevel:
     """An expression for each level of an axis. Each sees its own level of what it reads."""
 
     axis: str
-    parts: tuple["Expression", ...]
+    parts: tuple[Expression, ...]
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -71,7 +81,7 @@ class Function:
         return tuple(inspect.signature(self.function).parameters)
 
     def evaluate(self, context: Context) -> Labelled:
-        axes = tuple(context.sizes)
+        axes = context.named_axes
 
         def argument(value: Labelled) -> Any:
             square = any(axis.endswith(PRIME) for axis in value.axes)
@@ -86,7 +96,7 @@ class Function:
             raise InputError("", f"the function failed ({cause}). {advice}") from error
         if not result.ndim:
             return Labelled(result)
-        full = tuple(context.sizes.values())
+        full = tuple(context.sizes[axis] for axis in axes)
         if result.ndim != len(full) or any(
             length not in (1, size) for length, size in zip(result.shape, full, strict=True)
         ):
@@ -111,9 +121,6 @@ class Held:
         return Labelled(xp.take(values, period.astype(int), 0, mode="clip"), axes)
 
 
-Expression = Constant | Formula | ByLevel | Function | Held
-
-
 class Range(NamedTuple):
     """The values that a quantity may take."""
 
@@ -129,6 +136,7 @@ WHOLE = Range(
     # Within rounding error, so that 0.07 * 100 counts as 7.
     lambda x: (x >= 0) & (x <= 9e15) & (abs(x - x.round()) <= 1e-9 + 1e-14 * x),
 )
+SHARE = Range("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
 PROPORTION = Range("between 0 and 1", lambda x: (x > 0) & (x < 1))
 
 
@@ -141,3 +149,4 @@ class Quantity:
     axes: tuple[str, ...]
     range: Range
     reads: frozenset[str]  # directly, or through parameters that are formulas
+    moves: str | None = None  # for a rate per person, the compartment that they are in

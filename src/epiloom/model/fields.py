@@ -57,7 +57,8 @@ def as_value(given: Any, depth: int = 0) -> Value:
     if isinstance(given, str) or callable(given):
         return given
     if isinstance(given, Mapping) and depth < MOST_AXES:
-        return {str(level): as_value(part, depth + 1) for level, part in given.items()}
+        inner = depth + (given.keys() != {"axes", "values"})
+        return {str(level): as_value(part, inner) for level, part in given.items()}
     if isinstance(given, list | tuple) and depth < MOST_AXES:
         return tuple(as_value(part, depth + 1) for part in given)
     raise InputError(

@@ -1,5 +1,6 @@
-"""Reading a model file."""
+"""Reading a model file, and those that it includes."""
 
+import functools
 import os
 import tomllib
 from collections.abc import Mapping
@@ -9,22 +10,70 @@ from typing import Any
 from epiloom.data.files import read_text
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
+from epiloom.model.joining import Description, axes_in, joined, pinned, renamed, require_no_copies
 from epiloom.model.model import Model
+from epiloom.model.templates import written_out
+from epiloom.settings import Section
 
 _FILE_KEYS = [
-    ("strata", "levels"),
-    ("strata", "contacts"),
-    ("arrays", "values"),
-    ("distances", "coordinates"),
+    "strata.*.levels",
+    "strata.*.contacts",
+    "strata.*.settings.*.contacts",
+    "strata.*.regroup.population",
+    "strata.*.travel.journeys",
+    "strains.levels",
+    "arrays.*.values",
+    "distances.*.coordinates",
 ]
+MOST_FILES = 100
 
 
-def _anchor_paths(description: dict[str, Any], folder: Path) -> None:
-    for table, key in _FILE_KEYS:
-        parts = description.get(table)
-        for part in parts.values() if isinstance(parts, dict) else []:
-            if isinstance(part, dict) and isinstance(part.get(key), str):
-                part[key] = str(folder / part[key])
+class _Include(Section):
+    file: str
+    set: dict[str, Any] = {}
+    rename: dict[str, str] = {}
+
+
+def _anchor(table: Any, keys: list[str], folder: Path) -> None:
+    if isinstance(table, dict):
+        for key in table.keys() if keys[0] == "*" else table.keys() & keys[:1]:
+            if keys[1:]:
+                _anchor(table[key], keys[1:], folder)
+            elif isinstance(table[key], str):
+                table[key] = str(folder / table[key])
+
+
+def _parts(path: Path, changes: Mapping[str, Any], seen: list[Path]) -> list[Description]:
+    """The description in a file, and then those of all that it includes."""
+    seen.append(path)
+    if len(seen) > MOST_FILES:
+        raise InputError(
+            "include", f"reaches more than {MOST_FILES} files. Does one include itself?"
+        )
+    try:
+        description = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(str(path), f"is not valid TOML: {error}.") from None
+    included = description.pop("include", [])
+    description = with_changes(description, changes)
+    for keys in _FILE_KEYS:
+        _anchor(description, keys.split("."), path.parent)
+    parts = [written_out(description)]
+    for entry in included if isinstance(included, list) else [included]:
+        include = _Include(**entry) if isinstance(entry, dict) else _Include(file=entry)
+        part = _whole(_parts(path.parent / include.file, include.set, seen))
+        parts.append(renamed(part, include.rename))
+    return parts
+
+
+def _whole(parts: list[Description]) -> Description:
+    if len(parts) == 1:
+        return parts[0]
+    try:
+        own = [pinned(part, axes) if (axes := axes_in(part)) else part for part in parts[1:]]
+        return functools.reduce(joined, own, parts[0])
+    except (AttributeError, TypeError):
+        raise InputError("include", "a file has a value where a table belongs.") from None
 
 
 def load(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> Model:
@@ -34,11 +83,11 @@ def load(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None)
     """
     path = Path(path)
     try:
-        description = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(str(path), f"is not valid TOML: {error}.") from None
-    _anchor_paths(description, path.parent)
-    try:
-        return Model(**with_changes(description, changes or {}))
+        parts = _parts(path, {}, [])
+        model = Model(**with_changes(_whole(parts), changes or {}))
+        require_no_copies(model, parts[1:] and [parts[0] | {"strata": model.strata}, *parts[1:]])
     except InputError as error:
+        if error.place == str(path):
+            raise
         raise InputError(", ".join(filter(None, [str(path), error.place])), error.problem) from None
+    return model

@@ -1,27 +1,33 @@
 """`Model`: the whole description, checked when it is made."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, ValidationInfo, field_validator
+import numpy as np
+import pandas as pd
+from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from epiloom.data.fields import MomentField
 from epiloom.data.series import DataSettings
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
 from epiloom.model.fields import Days, Value, ValueField, as_value
+from epiloom.model.joining import axes_in, joined, pinned, renamed, require_no_copies
 from epiloom.model.parts import (
     Array,
     Distances,
     Flow,
     ForecastSettings,
+    Initialise,
     Latent,
     Observation,
-    Stratum,
 )
 from epiloom.model.priors import Prior
 from epiloom.model.resolve import Resolved, resolve
+from epiloom.model.strata import Stages, Strains, Stratum, levels_of
+from epiloom.model.templates import written_out
+from epiloom.model.views import diagram, petri, text
 from epiloom.settings import LiuWest, ParticleFilter, Section
 
 
@@ -52,11 +58,15 @@ class Model(Section):
     dynamics: Literal["ode", "sde", "discrete", "continuous"] = "ode"
     step: Days | None = None
     start: MomentField | None = None
+    R_effective: bool = False
     strata: dict[str, Stratum] = {}
+    strains: Strains | None = None
+    stages: dict[str, Stages] = {}
     arrays: dict[str, Array] = {}
     distances: dict[str, Distances] = {}
     parameters: dict[str, Annotated[Prior | Value, PlainValidator(_as_parameter)]] = {}
     initial: dict[str, ValueField] = {}
+    initialise: Initialise | None = None
     latents: dict[str, Latent] = {}
     flows: dict[str, Flow] = {}
     observations: dict[str, Observation] = {}
@@ -65,12 +75,17 @@ class Model(Section):
     fit: LiuWest = LiuWest()
     forecast: ForecastSettings = ForecastSettings()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_template(cls, fields: Any) -> Any:
+        return written_out(fields) if isinstance(fields, Mapping) else fields
+
     @field_validator("arrays", "distances")
     @classmethod
     def _read_files(cls, parts: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         def inline(name: str, part: Array | Distances) -> Array | Distances:
             try:
-                return part.inline(info.data.get("strata", {}))
+                return part.inline(levels_of(info.data.get("strata", {}), info.data.get("strains")))
             except InputError as error:
                 raise InputError(
                     ".".join(filter(None, [name, error.place])), error.problem
@@ -98,6 +113,11 @@ class Model(Section):
         return {name: p for name, p in self.parameters.items() if isinstance(p, Prior)}
 
     @property
+    def origin(self) -> float:
+        """The value of `t` at the start, where no data say otherwise."""
+        return self.start if isinstance(self.start, float) else 0.0
+
+    @property
     def moves_whole_people(self) -> bool:
         return self.dynamics in ("discrete", "continuous")
 
@@ -105,15 +125,31 @@ class Model(Section):
     def doubts(self) -> tuple[str, ...]:
         """What is allowed, but is more often a slip."""
         structure = self.resolved.structure
-        return tuple(
-            f"Nothing reads {name}, so the data can say nothing of it. Use it, or remove it."
-            for name in [*self.priors, *self.latents]
-            if name in structure.unread
-        ) + tuple(
-            f"{stream.mean.place} does not read count, so it ignores what the observation counts."
-            for stream in structure.streams
-            if stream.mean.reads <= structure.fixed
+        return (
+            tuple(
+                f"Nothing reads {name}, so the data can say nothing of it. Use it, or remove it."
+                for name in [*self.priors, *self.latents]
+                if name in structure.unread
+            )
+            + tuple(
+                f"{stream.mean.place} does not read count, so it ignores what the observation counts."
+                for stream in structure.streams
+                if stream.mean.reads <= structure.fixed
+            )
+            + tuple(self._slowed_stages())
         )
+
+    def _slowed_stages(self) -> Iterator[str]:
+        """In discrete time each stage lasts at least a step, which lengthens the stay."""
+        structure, step = self.resolved.structure, self.step or 1.0
+        for flow in structure.flows if self.dynamics == "discrete" else ():
+            if not flow.flow:
+                hazard = step * np.max(self.resolved.at_start(self.origin, False).rate(flow))
+                if hazard > 0 and (excess := hazard / -np.expm1(-hazard) - 1) > 0.1:
+                    yield (
+                        f"With a step of {step:g}, the stay in {flow.source} is {excess:.0%} "
+                        "longer than its mean, since people move once a step. Shorten the step."
+                    )
 
     @property
     def targets(self) -> dict[str, str]:
@@ -134,3 +170,73 @@ class Model(Section):
         A number replaces a parameter's prior; `beta.value` keeps it.
         """
         return Model(**with_changes(self.to_dict(), {**(changes or {}), **more}))
+
+    def _with(self, key: str, name: str | None, part: Section) -> "Model":
+        """A copy with a further part, which may bring a further axis."""
+        description = self.to_dict()
+        if name in description.get(key, ()) if name else key in description:
+            place = ".".join(filter(None, [key, name]))
+            raise InputError(place, "is there already, and would be lost. Change it with set.")
+        if key != "stages" and (axes := axes_in(description)):
+            description = pinned(description, axes)
+        description[key] = {**description.get(key, {}), name: part} if name else part
+        return Model(**description)
+
+    def stratify(self, name: str, levels: Any, **keys: Any) -> "Model":
+        """A copy with a further axis, given the keys of a `Stratum`.
+
+        Initial counts and inflows are divided among its levels, by `shares` or else equally.
+        """
+        equally: dict[str, Any] = {} if keys.keys() & {"shares", "regroup"} else {"shares": 1}
+        return self._with("strata", name, Stratum(levels=levels, **equally, **keys))
+
+    def with_stages(self, compartment: str, count: int, mean: Any = None, **keys: Any) -> "Model":
+        """A copy in which a compartment has Erlang `Stages`. Its name still means all of them."""
+        timed = {} if mean is None else {"mean": mean}
+        return self._with("stages", compartment, Stages(count=count, **timed, **keys))
+
+    def with_strains(self, levels: Any, cross_immunity: Any, **keys: Any) -> "Model":
+        """A copy with `Strains`. One number of initial infectives is that of each strain."""
+        return self._with(
+            "strains", None, Strains(levels=levels, cross_immunity=cross_immunity, **keys)
+        )
+
+    def with_flows(self, **flows: Any) -> "Model":
+        """A copy with further flows."""
+        for name in flows.keys() & self.flows.keys():
+            raise InputError(
+                f"flows.{name}", "is there already, and would be lost. Change it with set."
+            )
+        return self.model_copy(update={"flows": {**self.flows, **flows}})
+
+    def join(self, other: "Model", rename: Mapping[str, str] | None = None) -> "Model":
+        """One model of both, on the compartments that have the same names.
+
+        `rename` first gives other names to parts of `other`. Any other name that both have must
+        mean the same in both. Settings such as `dynamics` are this model's, where it states them.
+        """
+        if not isinstance(other, Model):
+            raise InputError("other", f"should be a Model, but is {other!r:.60}.")
+        parts = [self.to_dict(), renamed(other.to_dict(), rename or {})]
+        model = Model(**joined(*(pinned(x, axes) if (axes := axes_in(x)) else x for x in parts)))
+        require_no_copies(model, parts)
+        return model
+
+    def flows_table(self) -> pd.DataFrame:
+        """A row for each flow, however it is stratified."""
+        return text.flows_table(self)
+
+    def equations(self) -> str:
+        """The ODE, with a line for each compartment and then one for each flow."""
+        return text.equations(self)
+
+    def diagram(self) -> str:
+        """The compartments and flows as SVG, which is also how a notebook shows a model."""
+        return diagram.diagram(self)
+
+    def _repr_svg_(self) -> str:
+        return self.diagram()
+
+    def petri_net(self) -> petri.PetriNet:
+        """The flat view, with a species for each cell."""
+        return petri.petri_net(self)

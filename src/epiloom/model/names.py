@@ -6,14 +6,16 @@ from collections.abc import Iterable, Mapping
 
 from epiloom.errors import InputError
 
+REST = "rest"
 IN_FORMULAS = {
+    REST: "the rest of the population, as a whole initial value",
     "t": "the time",
     "pi": "3.14159...",
     "N": "everyone alive in the stratum",
     "count": "an observation's signal",
 }
 _IN_RESULTS = dict.fromkeys(
-    ("time", "date", "draw", "chain", "particle", "weight", "statistic", "quantile"),
+    ("time", "date", "draw", "chain", "particle", "weight", "statistic", "quantile", "R_effective"),
     "a column of results",
 )
 _IN_TABLES = dict.fromkeys(

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+import pandas as pd
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from epiloom.data.arrays import read_array, read_columns, read_labels
+from epiloom.data.arrays import read_array, read_columns, read_long
 from epiloom.data.fields import OneOrMore
 from epiloom.errors import InputError, require_known, unknown
 from epiloom.model.fields import Days, Positive, ValueField, as_number, as_value
@@ -16,6 +17,7 @@ from epiloom.settings import Section
 
 MOST_STAGES = 20
 MOST_CELLS = 10_000_000
+EVERY = "*"
 
 
 def _weights(by: Any) -> Any:
@@ -41,66 +43,39 @@ def require_distinct(place: str, names: Sequence[str]) -> None:
         seen.add(name)
 
 
-class Stratum(Section):
-    """An axis of every compartment. Its `levels` are names, a count, or a table's first column.
-
-    `contacts[i][j]` is the daily contacts that one person in level i has with level j. Without
-    contacts, people meet only their own level.
-    """
-
-    levels: tuple[str, ...] = Field(min_length=1)
-    contacts: TableField | None = None
-
-    @field_validator("levels", mode="before")
-    @classmethod
-    def _listed(cls, levels: Any) -> Any:
-        if isinstance(levels, int) and not isinstance(levels, bool):
-            if levels > MOST_CELLS:
-                raise InputError("", f"the limit is {MOST_CELLS:,}.")
-            return range(levels)
-        if isinstance(levels, str | os.PathLike):
-            return from_file(read_labels, levels)
-        return levels.tolist() if hasattr(levels, "tolist") else levels
-
-    @field_validator("levels")
-    @classmethod
-    def _distinct(cls, levels: tuple[str, ...]) -> tuple[str, ...]:
-        require_distinct("", levels)
-        return levels
-
-    @field_validator("contacts")
-    @classmethod
-    def _read(cls, contacts: Any, info: ValidationInfo) -> Any:
-        if isinstance(contacts, str) and "levels" in info.data:
-            return as_value(from_file(read_array, contacts, [info.data["levels"]] * 2))
-        return contacts
-
-
-def from_file(reader: Callable[..., Any], path: Any, *arguments: Any) -> Any:
+def from_file(reader: Callable[..., Any], path: Any, *arguments: Any, plain: bool = False) -> Any:
     """What a reader finds in a file, with the file's place folded into any message."""
     try:
-        return reader(Path(path), *arguments)
+        found = reader(path if isinstance(path, pd.DataFrame) else Path(path), *arguments)
     except InputError as error:
         raise InputError("", str(error)) from None
+    return as_value(found) if plain else found
+
+
+Levels = Mapping[str, tuple[str, ...]]
 
 
 class Array(Section):
     """Named numbers over one or more axes, for use in formulas.
 
-    With `column`, `values` is the path of a table whose first column holds the levels.
+    With `column`, `values` is the path of a table whose first column holds the levels or, for
+    several axes, which has a column named for each.
     """
 
     axes: OneOrMore
     values: TableField
     column: str | None = None
 
-    def inline(self, strata: Mapping[str, Stratum]) -> "Array":
+    def inline(self, levels_of: Levels) -> "Array":
         """The same array with its file read."""
-        require_known("axes", "axis", self.axes, strata)
-        levels = [strata[axis].levels for axis in self.axes]
-        if self.column and not (isinstance(self.values, str) and len(levels) == 1):
-            raise InputError("column", "goes with one axis, and with values in a file.")
-        if self.column:
+        require_known("axes", "axis", self.axes, levels_of)
+        levels = [levels_of[axis] for axis in self.axes]
+        if self.column and not (isinstance(self.values, str) and len({*self.axes}) == len(levels)):
+            raise InputError("column", "goes with values in a file, and with distinct axes.")
+        if self.column and len(levels) > 1:
+            labels = dict(zip(self.axes, levels, strict=True))
+            values = from_file(read_long, self.values, labels, self.column)
+        elif self.column:
             values = from_file(read_columns, self.values, levels[0], [self.column])[:, 0]
         else:
             given = self.values
@@ -121,13 +96,13 @@ class Distances(Section):
     columns: tuple[str, ...] | None = None
     within: Positive | None = None
 
-    def inline(self, strata: Mapping[str, Stratum]) -> "Distances":
+    def inline(self, levels_of: Levels) -> "Distances":
         """The same distances with their file read."""
-        require_known("axis", "axis", [self.axis], strata)
+        require_known("axis", "axis", [self.axis], levels_of)
         if not isinstance(self.coordinates, str):
             return self
         usual = ("x", "y") if self.geometry == "planar" else ("longitude", "latitude")
-        levels, columns = strata[self.axis].levels, self.columns or usual
+        levels, columns = levels_of[self.axis], self.columns or usual
         points = from_file(read_columns, self.coordinates, levels, columns)
         return self.model_copy(update={"coordinates": points})
 
@@ -135,23 +110,76 @@ class Distances(Section):
 class Flow(Section):
     """People moving at `rate` per person in `from`, or entering at `rate` per day without one.
 
-    `by` multiplies the rate by the prevalence of those compartments among a person's contacts;
-    as a table, it weights them. In Python, write `from_`.
+    Attributes:
+        from_: A compartment, several, or "*" for all. It is `from` in a file.
+        by: Multiplies the rate by the prevalence of these compartments among a person's contacts;
+            as a table, it weights them.
+        R0: Scales the rate of a flow with `by`, to give this reproduction number.
+        along: An axis. People go to its next level, or to the one that `moves` gives for theirs.
+        between: An axis. The rate is then a matrix, from each level (row) to each other.
+        into: For each axis that people gain, a level or shares.
     """
 
-    from_: str | None = Field(default=None, alias="from")
+    from_: str | tuple[str, ...] | None = Field(default=None, alias="from")
     to: str | None = None
     by: Annotated[dict[str, ValueField], BeforeValidator(_weights), Field(min_length=1)] | None = (
         None
     )
-    rate: ValueField
+    rate: ValueField | None = None
+    R0: ValueField | None = None
+    along: str | None = None
+    moves: dict[str, str] = {}
+    between: str | None = None
+    into: dict[str, ValueField] = {}
+
+    @property
+    def named_sources(self) -> tuple[str, ...]:
+        if isinstance(self.from_, str):
+            return () if self.from_ == EVERY else (self.from_,)
+        return self.from_ or ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.from_ == self.to:
+        require_distinct("from", self.named_sources)
+        if self.along and self.between:
+            raise InputError("", "has both along and between. Keep one.")
+        stays = self.along or self.between
+        if self.from_ == () or not (stays or self.from_ or self.to):
+            raise InputError("", "needs a from, a to or both, and they must differ.")
+        if self.to in self.named_sources and not stays:
             raise InputError("", "needs a from, a to or both, and they must differ.")
         if self.by and not self.from_:
             raise InputError("by", "needs a from: it is about the contacts of those who leave.")
+        if self.moves and not self.along:
+            raise InputError("moves", "goes with along, which names the axis.")
+        if self.R0 is not None and not self.by:
+            raise InputError("R0", "goes with by, which names the infectious compartments.")
+        return self
+
+
+class Initialise(Section):
+    """How the initial state is worked out from the counts in `[initial]` and the parameters.
+
+    "growing" adds infections on the growing mode: `incidence` a day, or else as many as give the
+    first `rows` counts of an `observation`, times `scale`. "spin-up" first runs for `days`.
+    """
+
+    method: Literal["growing", "equilibrium", "spin-up"]
+    incidence: ValueField | None = None
+    observation: str | None = None
+    rows: int = Field(default=3, ge=1, le=1000)
+    scale: ValueField = 1.0
+    days: Days | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        own = {"growing": {"incidence", "observation", "rows", "scale"}, "spin-up": {"days"}}
+        for key in sorted(self.model_fields_set - {"method", *own.get(self.method, ())}):
+            raise InputError(key, f"does not go with the method {self.method}. Remove it.")
+        if self.method == "spin-up" and self.days is None:
+            raise InputError("days", "is missing. Add it.")
+        if self.incidence is not None and self.model_fields_set & {"observation", "rows"}:
+            raise InputError("incidence", "takes the place of observation and rows. Keep either.")
         return self
 
 

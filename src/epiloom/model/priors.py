@@ -1,15 +1,16 @@
 """Priors, stated on the parameter's natural scale."""
 
 import math
-from collections.abc import Callable
-from typing import Literal, NamedTuple, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import PlainValidator, model_validator
 from scipy import special
 
-from epiloom.errors import InputError
-from epiloom.model.fields import Number, Positive
+from epiloom.data.fields import OneOrMore
+from epiloom.errors import InputError, require_known
+from epiloom.model.fields import Number, Positive, as_number
 from epiloom.settings import Section
 
 
@@ -93,12 +94,24 @@ _FORMS: dict[str, dict[tuple[str, ...], Callable[..., Law]]] = {
 }
 
 
+def _number_or_name(given: Any) -> float | str:
+    return given if isinstance(given, str) and given.isidentifier() else as_number(given)
+
+
+_NumberOrName = Annotated[float | str, PlainValidator(_number_or_name)]
+
+
 class Prior(Section):
-    """A parameter to estimate. Simulation and filtering use `value`, or else the prior's mean."""
+    """A parameter to estimate. Simulation and filtering use `value`, or else the prior's mean.
+
+    With `per`, each level of those axes has its own. The `mean` or `sd` of a normal or lognormal
+    may name another parameter, which pools the levels.
+    """
 
     prior: Literal["normal", "lognormal", "gamma", "exponential", "halfnormal", "beta", "uniform"]
-    mean: Number | None = None
-    sd: Positive | None = None
+    per: OneOrMore = ()
+    mean: _NumberOrName | None = None
+    sd: _NumberOrName | None = None
     shape: Positive | None = None
     rate: Positive | None = None
     scale: Positive | None = None
@@ -109,9 +122,14 @@ class Prior(Section):
     value: Number | None = None
 
     @property
-    def arguments(self) -> dict[str, float]:
-        """The numbers that state the distribution."""
-        return self.model_dump(exclude={"prior", "value"}, exclude_none=True)
+    def arguments(self) -> dict[str, Any]:
+        """The numbers, or the names of parameters, that state the distribution."""
+        return {k: x for k, x in self if x is not None and k not in ("prior", "per", "value")}
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """The parameters that it depends on."""
+        return tuple(name for name in self.arguments.values() if isinstance(name, str))
 
     @property
     def law(self) -> Law:
@@ -122,19 +140,46 @@ class Prior(Section):
         usage = ", or ".join(" and ".join(keys) for keys in forms)
         raise InputError("", f"a {self.prior} prior takes {usage}.")
 
-    @property
-    def stated_value(self) -> float:
-        return self.law.mean if self.value is None else self.value
-
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.prior != "normal" and self.mean is not None and self.mean <= 0:
+        if isinstance(self.sd, float) and self.sd <= 0:
+            raise InputError("sd", f"should be greater than 0, but is {self.sd:g}.")
+        if self.parents:
+            if self.prior not in ("normal", "lognormal") or {*self.arguments} != {"mean", "sd"}:
+                raise InputError("", "only the mean and sd of a normal or lognormal can be names.")
+            return self
+        if self.prior != "normal" and isinstance(self.mean, float) and self.mean <= 0:
             raise InputError("mean", "must be positive: it is on the parameter's own scale.")
         try:
             law = self.law
         except ArithmeticError:
             raise InputError("", "has numbers too extreme to compute with.") from None
-        if not law.low <= self.stated_value <= law.high:
+        if self.value is not None and not law.low <= self.value <= law.high:
             problem = f"lies outside the prior's range, {law.low:g} to {law.high:g}."
             raise InputError("value", problem)
         return self
+
+
+def stated_value(name: str, parameters: Mapping[str, Any], via: tuple[str, ...] = ()) -> float:
+    """The one number that a parameter has outside a fit, given all the model's parameters."""
+    prior, place = parameters[name], f"parameters.{name}"
+    if isinstance(prior, float):
+        return prior
+    if not isinstance(prior, Prior) or name in via:
+        raise InputError(place, f"is in {via[-1]}'s prior, so it needs a number or its own prior.")
+    require_known(place, "parameter", prior.parents, parameters)
+    values = {one: stated_value(one, parameters, (*via, name)) for one in prior.parents}
+    for parent in prior.parents:
+        if not set(getattr(parameters[parent], "per", ())) <= set(prior.per):
+            raise InputError(f"{place}.per", f"needs every axis of {parent}.")
+        must_be_positive = parent == prior.sd or prior.prior == "lognormal"
+        if must_be_positive and not _is_positive(parameters[parent]):
+            raise InputError(place, f"needs {parent} to be positive, whatever its prior gives.")
+    known = prior.model_copy(update={k: values.get(x, x) for k, x in prior.arguments.items()})
+    return known.law.mean if prior.value is None else prior.value
+
+
+def _is_positive(parameter: Prior | float) -> bool:
+    if not isinstance(parameter, Prior):
+        return parameter > 0
+    return parameter.prior == "lognormal" if parameter.parents else parameter.law.low >= 0

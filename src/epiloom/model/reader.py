@@ -7,7 +7,15 @@ import numpy as np
 
 from epiloom.errors import InputError, listing, require_known, unknown
 from epiloom.model.axes import PRIME, primed
-from epiloom.model.expressions import ByLevel, Constant, Expression, Function, Quantity, Range
+from epiloom.model.expressions import (
+    NON_NEGATIVE,
+    ByLevel,
+    Constant,
+    Expression,
+    Function,
+    Quantity,
+    Range,
+)
 from epiloom.model.fields import Block, Value
 from epiloom.model.formula import parse
 from epiloom.model.names import IN_FORMULAS
@@ -24,6 +32,7 @@ class Reader:
     def __init__(self, levels: Mapping[str, tuple[str, ...]], changing: Collection[str]) -> None:
         self.levels = levels
         self.changing = frozenset([*changing, "t", "N", "count"])
+        self.state = self.changing - {"count"}
         self.numbers: dict[str, Any] = {}
         self.definitions: dict[str, Definition] = {}
         self._reach: dict[str, frozenset[str]] = {}
@@ -66,7 +75,25 @@ class Reader:
         may_read: Collection[str] = (),
     ) -> Quantity:
         """A value that may read parameters, arrays and the changing names in `may_read`."""
-        expression = self._read(place, value, axes, place)
+        return self.placed(place, self.expression(place, value, axes), axes, allowed, may_read)
+
+    def changing_quantity(
+        self, place: str, value: Value, axes: tuple[str, ...], allowed: Range = NON_NEGATIVE
+    ) -> Quantity:
+        """A value that may also read the time, the counts and the latents."""
+        return self.quantity(place, value, axes, allowed, self.state)
+
+    def expression(self, place: str, value: Value, axes: Sequence[str]) -> Expression:
+        return self._read(place, value, axes, place)
+
+    def placed(
+        self,
+        place: str,
+        expression: Expression,
+        axes: tuple[str, ...],
+        allowed: Range,
+        may_read: Collection[str] = (),
+    ) -> Quantity:
         reads = self.reach(place, expression)
         self.require_only(place, reads, may_read)
         return Quantity(place, expression, axes, allowed, reads)
@@ -107,6 +134,10 @@ class Reader:
             return Function(value)
         if isinstance(value, float):
             return self._constant(key, value, ())
+        if isinstance(value, dict) and value.keys() == {"axes", "values"}:
+            own = primed(np.ravel(value["axes"]).tolist())
+            require_known(f"{place}.axes", "axis", own, axes)
+            return self._read(place, value["values"], own, key)
         if isinstance(value, Block):
             needed = tuple(len(self.levels[axis.removesuffix(PRIME)]) for axis in axes)
             if value.numbers.shape != needed:

@@ -1,7 +1,6 @@
 """Checks a model's parts against each other, and separates its structure from its numbers."""
 
 import ast
-import functools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -18,17 +17,36 @@ from epiloom.model.expressions import (
     POSITIVE,
     PROPORTION,
     WHOLE,
+    Constant,
+    Expression,
     Quantity,
     Range,
 )
 from epiloom.model.fields import MOST_AXES, Block, Value
 from epiloom.model.formula import Formula, parse
-from epiloom.model.names import check_names
-from epiloom.model.parts import MOST_CELLS, Flow, Latent, Observation, require_distinct
-from epiloom.model.priors import Prior
+from epiloom.model.histories import WANING, Histories
+from epiloom.model.infection import Infection, find_infection
+from epiloom.model.layout import Layout
+from epiloom.model.mixing import regrouped_population
+from epiloom.model.movements import Movements
+from epiloom.model.names import REST, check_names
+from epiloom.model.parts import MOST_CELLS, Latent, Observation, require_distinct
+from epiloom.model.priors import Prior, stated_value
 from epiloom.model.reader import Reader
 from epiloom.model.scope import Scope
-from epiloom.model.structure import Axis, Compartment, Movement, Process, Stream, Structure
+from epiloom.model.shares import Spread, shares_name
+from epiloom.model.strata import STRAIN, levels_of
+from epiloom.model.structure import (
+    UNIT_R0,
+    Axis,
+    Beginning,
+    Compartment,
+    Definition,
+    Process,
+    Stream,
+    Structure,
+    stage_axis,
+)
 from epiloom.numerics.matrices import Matrix
 
 if TYPE_CHECKING:
@@ -52,37 +70,44 @@ class Resolved:
                 matrices[side] = {axis: scope.matrix(side, axis)}
         return matrices
 
-    def with_matrices(self, varying: Collection[str] = ()) -> dict[str, Any]:
-        """The numbers, and each coupling that reads none of `varying`, worked out once."""
-        structure = self.structure
-        return self.numbers | {
-            structure.factors[side]: matrix
-            for side, matrix in self._matrices.items()
-            if structure.behind(Formula.of(side).reads).isdisjoint(varying)
-        }
+    @cached_property
+    def infection(self) -> Infection:
+        return find_infection(self.at_start(0.0, checked=False))
+
+    def with_matrices(self) -> dict[str, Any]:
+        """The numbers, and each coupling that never changes in a run, worked out once."""
+        keys = self.structure.factors
+        return self.numbers | {keys[side]: matrix for side, matrix in self._matrices.items()}
 
     def at_start(self, time: float, checked: bool = True) -> Scope:
         """The initial counts, with each latent at its median."""
         scope = Scope(self.structure, self.with_matrices() if checked else self.numbers, {})
-        medians = {
-            latent.name: np.broadcast_to(
-                scope.value(latent.median), self.structure.shape(latent.axes)
-            )
-            for latent in self.structure.latents
-        }
-        return scope.also(scope.initial_counts() | medians | {"t": np.float64(time)})
+        return scope.at_medians().also(scope.initial_counts() | {"t": np.float64(time)})
 
 
 class _Resolver:
     def __init__(self, model: "Model") -> None:
-        self.model = model
-        self.axes = tuple(model.strata)
-        levels = {name: stratum.levels for name, stratum in model.strata.items()}
-        self.reader = Reader(levels, [*model.compartments, *model.latents])
-        self.state = self.reader.changing - {"count"}
+        self.model, self.layout = model, Layout(model)
+        self.axes = tuple(self.layout.levels)
+        stages = {
+            stage_axis(name): tuple(str(stage + 1) for stage in range(stages.count))
+            for name, stages in model.stages.items()
+            if stages.count > 1
+        }
+        self.reader = Reader(self.layout.levels | stages, [*model.compartments, *model.latents])
+        self.state = self.reader.state
+        strains = model.strains
+        self.histories = Histories(strains, self.reader) if strains and strains.memory else None
+        cells = sum(
+            math.prod(len(self.reader.levels[a]) for a in self.cells(c)) for c in model.compartments
+        )
+        if cells > MOST_CELLS or len(self.axes) > MOST_AXES:
+            problem = f"the limits are {MOST_AXES} axes and {MOST_CELLS:,} cells."
+            raise InputError("strata", f"{problem} Merge some levels.")
 
-    def changing(self, place: str, value: Value, axes: tuple[str, ...]) -> Quantity:
-        return self.reader.quantity(place, value, axes, NON_NEGATIVE, self.state)
+    def cells(self, name: str) -> tuple[str, ...]:
+        stage = stage_axis(name)
+        return (*[stage] * (stage in self.reader.levels), *self.layout.axes[name])
 
     def per(self, place: str, axes: tuple[str, ...]) -> tuple[str, ...]:
         require_known(f"{place}.per", "axis", axes, self.axes)
@@ -91,46 +116,93 @@ class _Resolver:
 
     def define(self) -> None:
         for name, value in self.model.parameters.items():
-            stated = value.stated_value if isinstance(value, Prior) else value
-            self.reader.define(f"parameters.{name}", name, stated, self.axes)
+            if isinstance(value, Prior):
+                self.define_estimated(name, value)
+            else:
+                self.reader.define(f"parameters.{name}", name, value, self.axes)
         for name, array in self.model.arrays.items():
             if any(axis.endswith(2 * PRIME) for axis in primed(array.axes)):
                 raise InputError(f"arrays.{name}.axes", "can have an axis at most twice.")
             self.reader.define(f"arrays.{name}.values", name, array.values, primed(array.axes))
         for name, distances in self.model.distances.items():
             self.reader.define_distances(name, distances)
+        for axis, levels in self.reader.levels.items():
+            if (shares := self.shares(axis, len(levels))) is not None:
+                self.reader.define(shares_name(axis), shares_name(axis), shares, (axis,))
         for definition in self.reader.definitions.values():
             place, expression = definition.place, definition.expression
             reads = self.reader.reach(place, expression, (definition.name,))
             self.reader.require_only(place, reads, self.state)
 
+    def define_estimated(self, name: str, prior: Prior) -> None:
+        place = f"parameters.{name}"
+        axes = self.per(place, prior.per)
+        shape = [len(self.layout.levels[axis]) for axis in axes]
+        value = stated_value(name, self.model.parameters)
+        self.reader.numbers[name] = np.full(shape, value)
+        self.reader.definitions[name] = Definition(name, place, Constant(name, axes, prior.parents))
+
+    def shares(self, axis: str, size: int) -> Value | None:
+        if stratum := self.model.strata.get(axis):
+            regroup = stratum.regroup if stratum.shares is None else None
+            return regrouped_population(f"strata.{axis}", regroup) if regroup else stratum.shares
+        return None if axis == STRAIN else Block(np.arange(size) == 0)  # naive, or a first stage
+
+    def spread(self, total: Expression, axes: Collection[str], strict: bool) -> Expression:
+        """A number of people, divided by the shares of each of these axes that it lacks."""
+        shared = tuple(axis for axis in axes if shares_name(axis) in self.reader.definitions)
+        needed = tuple(axis for axis in axes if strict and axis in self.model.strata)
+        advice = "Give a number for each level, or give strata.{} its shares."
+        whole = self.model.moves_whole_people
+        return Spread(total, (), shared, needed, advice, whole) if shared or needed else total
+
     def fixed(self, quantities: Collection[Quantity]) -> frozenset[str]:
         reader = self.reader
         places = [quantity.place for quantity in quantities if not quantity.reads & reader.changing]
-        return frozenset(["pi", *places]) | {
+        return frozenset(["pi", UNIT_R0, *places]) | {
             name
             for name, definition in reader.definitions.items()
             if not reader.reach(definition.place, definition.expression) & reader.changing
         }
 
     def axis(self, name: str) -> Axis:
-        stratum, place = self.model.strata[name], f"strata.{name}.contacts"
-        if stratum.contacts is None:
-            return Axis(name, stratum.levels, None)
-        rows = stratum.contacts
-        entries = rows.values() if isinstance(rows, dict) else rows
-        nested = isinstance(entries, Collection) and all(
-            isinstance(x, tuple | dict) for x in entries
-        )
-        if not (nested or isinstance(rows, Block)):
-            raise InputError(place, "should be a matrix, with a row and a column for each level.")
-        return Axis(name, stratum.levels, self.changing(place, rows, primed([name, name])))
+        stratum = self.model.strata.get(name)
+        return Axis(name, self.reader.levels[name], bool(stratum and stratum.mixed_by))
 
     def compartment(self, name: str) -> Compartment:
-        value = self.model.initial.get(name, 0.0)
+        place, value, cells = f"initial.{name}", self.model.initial.get(name, 0.0), self.cells(name)
         allowed = WHOLE if self.model.moves_whole_people else NON_NEGATIVE
-        initial = self.reader.quantity(f"initial.{name}", value, self.axes, allowed)
-        return Compartment(name, self.axes, initial)
+        masks = (self.histories.novel,) if self.histories and name in self.layout.carriers else ()
+        axes, rest = cells, None
+        if value == REST:
+            if "population" not in self.reader.definitions:
+                raise InputError(place, "needs a parameter or an array named population.")
+            axes = self.layout.population
+            rest = self.spread(parse("count"), [a for a in cells if a not in axes], strict=True)
+            place, value = f"{place}, the population", "population"
+        total = self.reader.expression(place, value, self.layout.axes[name])
+        initial = self.reader.placed(place, self.spread(total, axes, bool(rest)), axes, allowed)
+        if rest:
+            initial = replace(
+                initial, reads=initial.reads | self.reader.reach(place, rest) - {"count"}
+            )
+        return Compartment(name, cells, initial, masks, rest)
+
+    def beginning(self) -> Beginning | None:
+        if not (stated := self.model.initialise):
+            return None
+        if stated.method != "growing":
+            return Beginning(stated.method, stated.days, None, None)
+        streams, key, stream = list(self.model.observations), "incidence", None
+        if stated.incidence is None:
+            if not stated.observation and len(streams) != 1:
+                raise InputError("initialise", "needs an incidence, or the name of an observation.")
+            key, stream = "scale", stated.observation or streams[0]
+            require_known("initialise.observation", "observation", [stream], streams)
+        size = self.reader.quantity(
+            f"initialise.{key}", getattr(stated, key), self.axes, NON_NEGATIVE
+        )
+        return Beginning(stated.method, None, size, stream)
 
     def latent(self, name: str, latent: Latent) -> Process:
         place = f"latents.{name}"
@@ -150,41 +222,9 @@ class _Resolver:
             initial_sd=sigma if latent.initial_sd is None else fixed("initial_sd", NON_NEGATIVE),
         )
 
-    def flow(self, name: str, flow: Flow) -> Movement:
-        place, by = f"flows.{name}", flow.by or {}
-        for key, named in [("from", flow.from_), ("to", flow.to), *(("by", one) for one in by)]:
-            if named is not None:
-                require_known(f"{place}.{key}", "compartment", [named], self.model.compartments)
-        weights = {
-            source: self.changing(f"{place}.by.{source}", weight, self.axes)
-            for source, weight in by.items()
-            if weight != 1
-        }
-        rate = self.changing(f"{place}.rate", flow.rate, self.axes)
-        prevalence = self.prevalence(by, weights) if by else None
-        return Movement(name, flow.from_, flow.to, rate, tuple(weights.values()), prevalence)
-
-    def prevalence(self, by: Collection[str], weights: dict[str, Quantity]) -> Formula:
-        """The sum over j of contacts[i][j] I[j] / N[j], one axis at a time and the longest last."""
-        terms: list[ast.expr] = [
-            ast.BinOp(ast.Name(name), ast.Mult(), ast.Name(weights[name].place))
-            if name in weights
-            else ast.Name(name)
-            for name in by
-        ]
-        people = functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), terms)
-        share: Any = parse("1 / where(N == 0, 1, N)").tree
-        tree = ast.BinOp(people, ast.Mult(), share)
-        for name, stratum in sorted(
-            self.model.strata.items(), key=lambda item: len(item[1].levels)
-        ):
-            if stratum.contacts is not None:
-                tree = ast.BinOp(ast.Name(f"strata.{name}.contacts"), ast.MatMult(), tree)
-        return Formula.of(tree)
-
     def stream(self, name: str, seen: Observation) -> Stream:
         place = f"observations.{name}"
-        require_known(f"{place}.flow", "flow", seen.flow, self.model.flows)
+        require_known(f"{place}.flow", "flow", seen.flow, _flow_names(self.model))
         for key in ("compartment", "occupancy"):
             require_known(
                 f"{place}.{key}", "compartment", getattr(seen, key), self.model.compartments
@@ -202,7 +242,9 @@ class _Resolver:
             delay = self.reader.quantity(
                 f"{place}.delay.mean", seen.delay.mean, axes, POSITIVE, self.state
             )
-        rate = None if seen.rate is None else self.changing(f"{place}.rate", seen.rate, self.axes)
+        rate, common = None, self.layout.common(seen.compartment)
+        if seen.rate is not None:
+            rate = self.reader.changing_quantity(f"{place}.rate", seen.rate, common)
         return Stream(
             name=name,
             axes=axes,
@@ -218,6 +260,11 @@ class _Resolver:
         )
 
 
+def _flow_names(model: "Model") -> list[str]:
+    wanes = model.strains and model.strains.waning is not None
+    return [*model.flows, *[WANING] * bool(wanes)]
+
+
 def _check_outline(model: "Model") -> None:
     require_distinct("compartments", model.compartments)
     kinds = (
@@ -230,20 +277,28 @@ def _check_outline(model: "Model") -> None:
         "flows",
         "observations",
     )
-    check_names({kind: list(getattr(model, kind)) for kind in kinds})
+    axes = list(levels_of(model.strata, model.strains))
+    implied = {"strata": axes, "flows": _flow_names(model)}
+    check_names({kind: list(getattr(model, kind)) for kind in kinds} | implied)
+    require_known("stages", "compartment", model.stages, model.compartments)
+    if len(rest := [name for name, value in model.initial.items() if value == REST]) > 1:
+        raise InputError(f"initial.{rest[1]}", f"cannot be the rest, since {rest[0]} is.")
     require_known("initial", "compartment", model.initial, model.compartments)
     columns = [seen.column or name for name, seen in model.observations.items()]
-    names = ["date", "day", "time", model.data.time, *model.strata, *columns, *model.data.where]
+    names = ["date", "day", "time", model.data.time, *axes, *columns, *model.data.where]
     require_known("data.columns", "name", model.data.columns, filter(None, names))
     if isinstance(target := model.forecast.target, dict):
         require_known("forecast.target", "observation", target, model.observations)
     elif target and len(model.observations) > 1:
         raise InputError("forecast.target", "should be a table, with a name for each observation.")
     require_distinct("forecast.target", list(model.targets.values()))
-    cells = len(model.compartments) * math.prod(len(s.levels) for s in model.strata.values())
-    if cells > MOST_CELLS or len(model.strata) > MOST_AXES:
-        problem = f"the limits are {MOST_AXES} axes and {MOST_CELLS:,} cells. Merge some levels."
-        raise InputError("strata", problem)
+
+
+def _check_streams(structure: Structure) -> None:
+    for stream in structure.streams:
+        for name in stream.flows + stream.sampled + stream.occupied:
+            for axis in set(stream.axes) - set(structure.axes_of[name]):
+                raise InputError(f"observations.{stream.name}.per", f"{name} has no axis {axis}.")
 
 
 def _check_values(resolved: Resolved) -> None:
@@ -252,6 +307,10 @@ def _check_values(resolved: Resolved) -> None:
     start = resolved.at_start(0.0, checked=False)
     for definition in structure.definitions:
         start.evaluate(definition.place, definition.expression)
+    for part in structure.compartments:
+        for mask in part.masks:
+            if (start.given[part.name] * (1 - start[mask.place].along(part.axes))).any():
+                raise InputError(part.initial.place, "gives people a strain that they have had.")
     running = structure.populations | {"t", "count"}
     for quantity, scope in start.for_each_quantity():
         (scope.unguarded if quantity.reads & running else scope.value)(quantity)
@@ -262,15 +321,23 @@ def resolve(model: "Model") -> Resolved:
     _check_outline(model)
     resolver = _Resolver(model)
     resolver.define()
+    layout = resolver.layout
     structure = Structure(
-        axes=tuple(map(resolver.axis, model.strata)),
+        axes=tuple(map(resolver.axis, resolver.reader.levels)),
+        population_axes=layout.population,
+        mode_axes=tuple(
+            a for a in layout.levels if a in layout.population or (a == STRAIN and model.strains)
+        ),
         compartments=tuple(map(resolver.compartment, model.compartments)),
         definitions=tuple(resolver.reader.definitions.values()),
         latents=tuple(resolver.latent(*item) for item in model.latents.items()),
-        flows=tuple(resolver.flow(*item) for item in model.flows.items()),
+        flows=tuple(Movements(layout, resolver.reader, resolver.histories)),
         streams=tuple(resolver.stream(*item) for item in model.observations.items()),
+        beginning=resolver.beginning(),
+        shows_R=model.R_effective,
         fixed=frozenset(),
     )
+    _check_streams(structure)
     structure = replace(structure, fixed=resolver.fixed(structure.quantities))
     for name in structure.unread & {"step", "start", "dynamics"}:
         raise InputError(f"parameters.{name}", TOP_LEVEL)

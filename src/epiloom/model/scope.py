@@ -4,6 +4,7 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from epiloom.errors import InputError
 from epiloom.model.axes import PRIME, Labelled, elementwise, primed
 from epiloom.model.expressions import WHOLE, Context, Expression, Quantity
-from epiloom.model.structure import Movement, Structure
+from epiloom.model.structure import UNIT_R0, Compartment, Movement, Structure
 from epiloom.numerics.matrices import Matrix
 
 Guard = Callable[["Scope", Quantity, Any], Any]
@@ -72,11 +73,10 @@ class Scope(Context):
             for axis, matrix in numbers.get(key, {}).items()
         }
         self.sizes = {axis: len(levels) for axis, levels in structure.levels.items()}
-        axes_of = structure.axes_of | {"t": (), "N": tuple(self.sizes)}
-        self._known = {name: Labelled(value, axes_of[name]) for name, value in given.items()}
-        self._known["pi"] = Labelled(np.float64(np.pi))
+        self.named_axes = structure.named_axes
+        self._known = {"pi": Labelled(np.float64(np.pi))}
         self._quantities = {quantity.place: quantity for quantity in structure.quantities}
-        self._definitions = {definition.name: definition for definition in structure.definitions}
+        self._definitions = structure.definitions_of
 
     def also(self, given: Mapping[str, Any]) -> "Scope":
         """A scope that knows more."""
@@ -89,7 +89,7 @@ class Scope(Context):
         return self.structure.fixed.union(self.given)
 
     def shape(self, axes: tuple[str, ...]) -> tuple[int, ...]:
-        return tuple(self.sizes[axis] for axis in axes)
+        return tuple(self.sizes[axis.removesuffix(PRIME)] for axis in axes)
 
     def settle(self) -> "Scope":
         """A scope in which all that can be worked out already has been, for a loop to share."""
@@ -108,6 +108,17 @@ class Scope(Context):
             value.values if value.pairs else value.along(primed([axis] * 2)), value.pairs
         )
 
+    def at_medians(self) -> "Scope":
+        """A scope in which each latent is at its median."""
+        return self.also(
+            {
+                latent.name: self.xp.broadcast_to(
+                    self.value(latent.median), self.shape(latent.axes)
+                )
+                for latent in self.structure.latents
+            }
+        )
+
     def counting(self, count: Labelled) -> "Scope":
         """A scope in which `count` is an observation's signal."""
         scope = self.also({})
@@ -124,17 +135,30 @@ class Scope(Context):
 
     def __getitem__(self, name: str) -> Labelled:
         if name not in self._known:
-            if name == "N":
-                counts = [self[compartment.name] for compartment in self.structure.compartments]
-                self._known[name] = elementwise(
-                    lambda *c: functools.reduce(operator.add, c), *counts
+            structure = self.structure
+            if name in self.given:  # a compartment stands for all its stages
+                axes = {"t": (), "N": structure.population_axes, **structure.cells_of}[name]
+                value = Labelled(self.given[name], axes)
+                self._known[name] = value.total([a for a in axes if a not in self.named_axes])
+            elif name == "N":
+                self._known[name] = self.headcount(
+                    {x.name: self[x.name] for x in structure.compartments}
                 )
+            elif name == UNIT_R0:
+                self._known[name] = Labelled(self.numbers[name], structure.mode_axes)
             elif name in self._quantities:
-                self._known[name] = self._labelled(self._quantities[name])
+                quantity = self._quantities[name]
+                self._known[name] = self._guarded(quantity, self._own(quantity))
             else:
                 definition = self._definitions[name]
                 self._known[name] = self.evaluate(definition.place, definition.expression)
         return self._known[name]
+
+    def headcount(self, counts: Mapping[str, Labelled]) -> Labelled:
+        """The sum of some compartments, over the axes of N."""
+        kept = self.structure.population_axes
+        parts = [x.total([a for a in x.axes if a not in kept]) for x in counts.values()]
+        return elementwise(lambda *terms: functools.reduce(operator.add, terms), *parts)
 
     def evaluate(self, place: str, expression: Expression) -> Labelled:
         try:
@@ -143,8 +167,8 @@ class Scope(Context):
         except InputError as error:
             raise InputError(error.place or place, error.problem) from error.__cause__
 
-    def unguarded(self, quantity: Quantity) -> Any:
-        """A quantity's values, shaped to broadcast against its axes."""
+    def _own(self, quantity: Quantity) -> Labelled:
+        """A quantity's values, over only those of its axes that it varies by."""
         value = self.evaluate(quantity.place, quantity.expression)
         for axis in value.axes:
             if axis.endswith(PRIME) and axis not in quantity.axes:
@@ -155,32 +179,50 @@ class Scope(Context):
                     f"varies by {axis}, but must be one value for all its levels. Sum over it, "
                     f"as in sum(N, {axis}), or list {axis} under per.",
                 )
-        return value.along(quantity.axes)
+        if quantity.moves and quantity.reads & self.structure.populations:
+            # Dividing by an empty stratum is harmless where there is nobody to move.
+            def excused(rate: Any, people: Any) -> Any:
+                return self.xp.where((people == 0) & ~quantity.range.holds(rate), 0.0, rate)
+
+            return elementwise(excused, value, self[quantity.moves])
+        return value
+
+    def unguarded(self, quantity: Quantity) -> Any:
+        """A quantity's values, shaped to broadcast against its axes."""
+        return self._own(quantity).along(quantity.axes)
 
     def value(self, quantity: Quantity) -> Any:
         """A quantity's values, checked against its range."""
         return self.guard(self, quantity, self.unguarded(quantity))
 
     def initial_counts(self) -> dict[str, Any]:
-        counts = {}
-        for part in self.structure.compartments:
-            count = self.xp.broadcast_to(self.value(part.initial), self.structure.shape(part.axes))
-            counts[part.name] = count.round() if part.initial.range is WHOLE else count
-        return counts
+        """The counts that the model states."""
+        counts: dict[str, Labelled] = {}
+        for part in sorted(self.structure.compartments, key=lambda part: bool(part.rest)):
+            count = self._rest(part, counts) if part.rest else self[part.initial.place]
+            values = self.xp.broadcast_to(count.along(part.axes), self.shape(part.axes))
+            whole = part.initial.range is WHOLE
+            counts[part.name] = Labelled(values.round() if whole else values, part.axes)
+        return {part.name: counts[part.name].values for part in self.structure.compartments}
+
+    def _rest(self, part: Compartment, others: Mapping[str, Labelled]) -> Labelled:
+        assert part.rest is not None
+        everyone = self[part.initial.place]
+        rest = elementwise(operator.sub, everyone, self.headcount(others)) if others else everyone
+        rest = elementwise(lambda x, n: self.xp.where(abs(x) < 1e-12 * n, 0, x), rest, everyone)
+        remainder = replace(part.initial, place=f"initial.{part.name}, the rest of the population")
+        scope = self.counting(self._guarded(remainder, rest))
+        return scope.evaluate(part.initial.place, part.rest)
 
     def rate(self, flow: Movement) -> Any:
         """A flow's rate per person in its source, or per day if it has none."""
-        rate = self.unguarded(flow.rate)
-        if flow.source and flow.rate.reads & self.structure.populations:
-            # Dividing by an empty stratum is harmless where there is nobody to move.
-            rate = self.xp.where(self[flow.source].values == 0, 0.0, rate)
-        rate = self.guard(self, flow.rate, rate)
-        if flow.prevalence is None:
-            return rate
-        return rate * self.evaluate(flow.rate.place, flow.prevalence).along(flow.rate.axes)
+        place = flow.quantities[0].place
+        rate = self.evaluate(place, flow.rate)
+        if flow.scaling:
+            rate = elementwise(operator.mul, self.evaluate(place, flow.scaling), rate)
+        return rate.along(flow.axes)
 
-    def _labelled(self, quantity: Quantity) -> Labelled:
-        own = self.evaluate(quantity.place, quantity.expression).axes
-        axes = tuple(axis for axis in quantity.axes if axis in own)
-        sizes = [self.sizes[axis.removesuffix(PRIME)] for axis in axes]
-        return Labelled(self.xp.reshape(self.value(quantity), sizes), axes)
+    def _guarded(self, quantity: Quantity, value: Labelled) -> Labelled:
+        axes = tuple(axis for axis in quantity.axes if axis in value.axes)
+        values = self.guard(self, quantity, value.along(quantity.axes))
+        return Labelled(self.xp.reshape(values, self.shape(axes)), axes)

@@ -1,28 +1,39 @@
 """A checked model without its numbers. Equal structures share one compiled program."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from epiloom.model.axes import PRIME
-from epiloom.model.expressions import ByLevel, Expression, Function, Quantity
+from epiloom.model.expressions import Expression, Function, Quantity
 from epiloom.model.formula import Formula
+
+UNIT_R0 = "unit R0"
+"""The name of the reproduction number that the model would have, were each flow's R0 left out."""
+
+R_EFFECTIVE = "R_effective"
+
+
+def stage_axis(compartment: str) -> str:
+    return f"{compartment}.stage"
 
 
 @dataclass(frozen=True)
 class Axis:
     name: str
     levels: tuple[str, ...]
-    contacts: Quantity | None
+    meets: bool = False  # whether people meet those in other levels
 
 
 @dataclass(frozen=True)
 class Compartment:
     name: str
-    axes: tuple[str, ...]
+    axes: tuple[str, ...]  # with its stages first, if it has any
     initial: Quantity
+    masks: tuple[Quantity, ...] = ()  # 0 in any cell that does not exist
+    rest: Expression | None = None  # if it has the rest of `initial`: how that is laid out
 
 
 @dataclass(frozen=True)
@@ -34,16 +45,45 @@ class Definition:
     expression: Expression
 
 
+class Relabel(NamedTuple):
+    """Those who move take a new level of `axis`, which depends on their levels of `keys`.
+
+    It is the entry of `table`, in C order. Without a table it is the next level or, if the key is
+    the axis's column, that column's.
+    """
+
+    axis: str
+    keys: tuple[str, ...]
+    table: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class Movement:
-    """A flow. Its rate has the axes of the people it moves."""
+    """A flow out of one source, or the steps between a compartment's stages."""
 
     name: str
+    flow: str | None  # that it is a part of
     source: str | None
     target: str | None
-    rate: Quantity
-    weights: tuple[Quantity, ...]  # of the compartments in `by`, unless 1
-    prevalence: Formula | None  # which reads those and the contacts, each by its place
+    axes: tuple[str, ...]  # of its events: `fan` that choose a destination, and then the source's
+    fan: int
+    rate: Formula  # which reads `quantities`, each by its place
+    quantities: tuple[Quantity, ...]  # the first is the rate that the user stated
+    masks: tuple[str, ...]  # the places of those that are 0 where there can be no event
+    relabels: tuple[Relabel, ...]
+    by: tuple[str, ...]
+    R0: Quantity | None
+    scaling: Formula | None  # of the rate, to give that R0
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """How the initial state is worked out from the stated counts."""
+
+    method: str
+    days: float | None
+    size: Quantity | None  # on the growing mode: the incidence, or the scale of `stream`'s counts
+    stream: str | None
 
 
 @dataclass(frozen=True)
@@ -86,22 +126,26 @@ def _quantities_in(part: Any) -> Iterator[Quantity]:
         yield from _quantities_in(tuple(getattr(part, field.name) for field in fields(part)))
 
 
-def _leaves(expression: Expression) -> Iterator[Expression]:
-    if isinstance(expression, ByLevel):
-        for part in expression.parts:
-            yield from _leaves(part)
-    else:
+def leaves(expression: Expression) -> Iterator[Expression]:
+    """The simplest expressions that one is made of."""
+    if not hasattr(expression, "parts"):
         yield expression
+    for part in getattr(expression, "parts", ()):
+        yield from leaves(part)
 
 
 @dataclass(frozen=True)
 class Structure:
     axes: tuple[Axis, ...]
+    population_axes: tuple[str, ...]  # those of N
     compartments: tuple[Compartment, ...]
     definitions: tuple[Definition, ...]
     latents: tuple[Process, ...]
     flows: tuple[Movement, ...]
     streams: tuple[Stream, ...]
+    mode_axes: tuple[str, ...]  # those and `strain`: all along which epidemics can be separate
+    beginning: Beginning | None
+    shows_R: bool
     fixed: frozenset[str]  # the names whose values never change during a run
 
     @cached_property
@@ -109,25 +153,62 @@ class Structure:
         return {axis.name: axis.levels for axis in self.axes}
 
     @cached_property
+    def named_axes(self) -> tuple[str, ...]:
+        """All but stages."""
+        stages = {stage_axis(part.name) for part in self.compartments}
+        return tuple(axis for axis in self.levels if axis not in stages)
+
+    @cached_property
+    def cells_of(self) -> dict[str, tuple[str, ...]]:
+        """The axes of the array that holds each compartment, latent and movement."""
+        parts: tuple[Compartment | Process | Movement, ...]
+        parts = (*self.compartments, *self.latents, *self.flows)
+        return {part.name: part.axes for part in parts}
+
+    @cached_property
+    def definitions_of(self) -> dict[str, Definition]:
+        return {one.name: one for one in self.definitions}
+
+    @cached_property
+    def parts_of(self) -> dict[str, tuple[Movement, ...]]:
+        """The movements of each flow."""
+        names = dict.fromkeys(one.flow for one in self.flows if one.flow)
+        return {name: tuple(one for one in self.flows if one.flow == name) for name in names}
+
+    @cached_property
     def axes_of(self) -> dict[str, tuple[str, ...]]:
         """The axes of everything that results can show."""
-        parts: tuple[Compartment | Process | Stream, ...]
-        parts = (*self.compartments, *self.latents, *self.streams)
-        flows = {flow.name: flow.rate.axes for flow in self.flows}
-        return {part.name: part.axes for part in parts} | flows
+        groups: dict[str, Sequence[Any]] = {one.name: [one] for one in self.compartments}
+        shared = {
+            name: tuple(a for a in self.named_axes if all(a in part.axes for part in parts))
+            for name, parts in (groups | self.parts_of).items()
+        }
+        own: list[Process | Stream] = [*self.latents, *self.streams]
+        first = {name: shared[name] for name in groups}
+        return first | {one.name: one.axes for one in own} | shared
 
     @cached_property
     def quantities(self) -> tuple[Quantity, ...]:
-        return tuple(_quantities_in(self))
+        return tuple({one.place: one for one in _quantities_in(self)}.values())
+
+    @property
+    def needs_infection(self) -> bool:
+        """Whether running it takes knowing who is infected."""
+        return self.scales_to_R0 or self.shows_R or bool(self.beginning and not self.beginning.days)
+
+    @property
+    def scales_to_R0(self) -> bool:
+        return any(flow.R0 for flow in self.flows)
 
     @cached_property
     def _expressions(self) -> tuple[Expression, ...]:
         parts: list[Quantity | Definition] = [*self.quantities, *self.definitions]
-        return tuple(leaf for part in parts for leaf in _leaves(part.expression))
+        return tuple(leaf for part in parts for leaf in leaves(part.expression))
 
     @cached_property
     def formulas(self) -> tuple[Formula, ...]:
-        expressions = [*self._expressions, *(flow.prevalence for flow in self.flows)]
+        rates = [formula for flow in self.flows for formula in (flow.rate, flow.scaling)]
+        expressions = [*self._expressions, *rates]
         return tuple(one for one in expressions if isinstance(one, Formula))
 
     @cached_property
@@ -149,9 +230,8 @@ class Structure:
     def unread(self) -> frozenset[str]:
         """The parameters, arrays and latents that have no effect."""
         parts: list[Definition | Process] = [*self.definitions, *self.latents]
-        return frozenset(part.name for part in parts).difference(
-            *(q.reads for q in self.quantities)
-        )
+        names = frozenset(part.name for part in parts if part.name.isidentifier())
+        return names.difference(*(quantity.reads for quantity in self.quantities))
 
     @cached_property
     def populations(self) -> frozenset[str]:

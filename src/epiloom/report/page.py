@@ -17,6 +17,7 @@ class Part(NamedTuple):
     note: str = ""
     figure: Figure | None = None
     table: pd.DataFrame | None = None
+    svg: str = ""  # markup, whose own text is escaped already
 
 
 def _png(figure: Figure) -> str:

@@ -110,8 +110,10 @@ def effective_sample_size(ess: xr.DataArray, particles: int) -> Figure:
 @_styled
 def histograms(draws: Mapping[str, np.ndarray]) -> Figure:
     """A panel for the draws of each parameter."""
-    figure, panels = _grid(len(draws), 3, 1.8)
-    for panel, (name, values) in zip(panels, draws.items(), strict=True):
+    figure, panels = _grid(min(len(draws), MOST_PANELS), 3, 1.8)
+    if len(draws) > MOST_PANELS:
+        figure.suptitle(f"The first {MOST_PANELS} panels only")
+    for panel, (name, values) in zip(panels, draws.items(), strict=False):
         low, high = np.quantile(values, [0.001, 0.999])
         panel.hist(values, 40, range=(low, high), color=FIT, alpha=0.6)
         panel.set(title=name, yticks=[])

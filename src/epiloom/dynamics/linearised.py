@@ -1,0 +1,198 @@
+"""How a few more infected people would spread: reproduction numbers and the growing mode."""
+
+import functools
+import math
+import operator
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from epiloom.dynamics import wiring
+from epiloom.dynamics.transitions import Counts, add_to
+from epiloom.model.axes import Labelled
+from epiloom.model.cells import laid_out
+from epiloom.model.formula import parse
+from epiloom.model.infection import Infection
+from epiloom.model.scope import Scope
+from epiloom.model.shares import Spread, shares_name
+from epiloom.model.strata import HISTORY
+from epiloom.numerics.perron import leading, occupancy
+
+_SLOWEST_EXIT = 1e-30  # stands for none, so that the stay is long but finite
+_ENDLESS = 1e20
+
+
+class Blocks:
+    """Some compartments as one array (block, entry), with a block for each separate epidemic."""
+
+    def __init__(self, scope: Scope, axes_of: dict[str, tuple[str, ...]], separate: Sequence[str]):
+        self.axes_of, self._shape = axes_of, scope.shape
+        self._orders = {
+            name: (*separate, *(axis for axis in axes if axis not in separate))
+            for name, axes in axes_of.items()
+        }
+        blocks = math.prod(scope.shape(tuple(separate)))
+        self._widths = [math.prod(scope.shape(axes)) // blocks for axes in axes_of.values()]
+        self.shape = blocks, sum(self._widths)
+
+    def packed(self, counts: Counts) -> Array:
+        parts = []
+        for name, axes in self.axes_of.items():
+            values = jnp.broadcast_to(counts.get(name, 0.0), self._shape(axes))
+            parts.append(
+                Labelled(values, axes).along(self._orders[name]).reshape(self.shape[0], -1)
+            )
+        return jnp.concatenate(parts, axis=1)
+
+    def unpacked(self, array: Array) -> Counts:
+        parts = jnp.split(array, np.cumsum(self._widths)[:-1], axis=1)
+        return {
+            name: Labelled(part.reshape(self._shape(order)), order).along(self.axes_of[name])
+            for (name, order), part in zip(self._orders.items(), parts, strict=True)
+        }
+
+
+class Linearised:
+    """The flows of some further people in `members`, at the rates of a given state."""
+
+    def __init__(
+        self,
+        infection: Infection,
+        known: Scope,
+        time: Any,
+        counts: Counts,
+        members: Collection[str],
+    ) -> None:
+        structure = known.structure
+        self.infection, self.scope = infection, known
+        self.transitions = wiring.transitions_of(structure, False)
+        axes_of = structure.cells_of
+        self.blocks = Blocks(known, {name: axes_of[name] for name in members}, infection.separate)
+        self.counts = counts = jax.tree.map(jnp.asarray, counts)
+        known = known.also({"N": known.also(wiring.present(structure, counts))["N"].values})
+        own = {name: counts[name] for name in members}
+
+        def rates(own: Counts) -> Counts:
+            return self.transitions.rates(jnp.asarray(time, float), counts | own, known)
+
+        self.rates, self._slopes = jax.linearize(rates, own)
+        # Where incidence saturates, each infective causes the average and not the margin.
+        marginal, without = self._slopes(own), rates(jax.tree.map(jnp.zeros_like, own))
+        self._averaging = {}
+        for flow in structure.flows:
+            if flow.name in infection.flows and flow.quantities[0].reads & own.keys():
+                rate, margin = self.rates[flow.name], marginal[flow.name]
+                felt = margin > 1e-7 * rate
+                average = (rate - without[flow.name]) / jnp.where(felt, margin, 1)
+                self._averaging[flow.name] = jnp.where(felt, average, 1)
+
+    def gains(self, more: Counts, by_infection: bool) -> Counts:
+        """What each compartment gains a day, by new infections or else by all other flows."""
+        slopes = self._slopes(more)
+        gains: Counts = {}
+        for flow in self.transitions.flows:
+            if (flow.name in self.infection.flows) != by_infection:
+                continue
+            if flow.source in more:
+                flux = self.rates[flow.name] * more[flow.source]
+            elif by_infection or not flow.source:
+                flux = slopes[flow.name] * self._averaging.get(flow.name, 1)
+                flux = flux * self.counts[flow.source] if flow.source else flux
+            else:
+                continue
+            for name, gain in flow.arrivals(flux):
+                add_to(gains, name, gain)
+        return gains
+
+    @functools.cached_property
+    def _exits(self) -> Array:
+        exits: Counts = {}
+        for flow in self.transitions.flows:
+            if flow.source in self.blocks.axes_of:
+                ones = jnp.ones(self.scope.shape(self.blocks.axes_of[flow.source]))
+                add_to(exits, flow.source, flow.departures(self.rates[flow.name] * ones))
+        return jnp.maximum(self.blocks.packed(exits), _SLOWEST_EXIT)
+
+    def _gains(self, more: Array, by_infection: bool) -> Array:
+        return self.blocks.packed(self.gains(self.blocks.unpacked(more), by_infection))
+
+    def reproduction_number(self) -> Labelled:
+        """The spectral radius of the next-generation matrix, on the cells that infection enters."""
+        structure, exits = self.scope.structure, self._exits
+        targets = [
+            flow.target or "" for flow in structure.flows if flow.name in self.infection.flows
+        ]
+        axes_of = {name: structure.axes_of[name] for name in targets}
+        entered = Blocks(self.scope, axes_of, self.infection.separate)
+
+        def next_generation(cases: Array) -> Array:
+            parts = entered.unpacked(cases).items()
+            entries = {
+                name: laid_out(structure, Labelled(x, axes_of[name]), name) for name, x in parts
+            }
+            transfer = functools.partial(self._gains, by_infection=False)
+            days = occupancy(transfer, exits, self.blocks.packed(entries))
+            new = self.scope.also(self.gains(self.blocks.unpacked(days), True))
+            return entered.packed({name: new[name].values for name in axes_of})
+
+        value = leading(next_generation, entered.shape)[0]
+        return self._by_block(jnp.where(value > _ENDLESS, jnp.inf, value))
+
+    def growing_mode(self) -> tuple[Labelled, Counts]:
+        """The growth rate per day, and the counts that keep their proportions as they grow."""
+        exits = self._exits
+        value, vector = leading(
+            lambda x: self._gains(x, True) + self._gains(x, False) - exits * x, self.blocks.shape
+        )
+        return self._by_block(value), self.blocks.unpacked(vector)
+
+    def _by_block(self, values: Array) -> Labelled:
+        separate = self.infection.separate
+        return Labelled(values.reshape(self.scope.shape(separate)), separate)
+
+
+def at_home(infection: Infection, scope: Scope, counts: Counts, names: Collection[str]) -> Counts:
+    """The people in some compartments, as they were before any infection."""
+    structure, homes = scope.structure, dict(infection.homes)
+    gathered: Counts = {}
+    remembers = HISTORY not in structure.population_axes
+    for name in names:
+        home, people = homes[name], scope.also({name: counts[name]})[name]
+        axes = [axis for axis in structure.axes_of[home] if axis != HISTORY or not remembers]
+        people = people.total([axis for axis in people.axes if axis not in axes])
+        lacking = [axis for axis in structure.axes_of[home] if axis not in people.axes]
+        shared = tuple(axis for axis in lacking if shares_name(axis) in structure.definitions_of)
+        people = Spread(parse("count"), shared=shared).evaluate(scope.counting(people))
+        first = {axis: np.arange(scope.sizes[axis]) == 0 for axis in lacking if axis not in shared}
+        for axis, flags in first.items():
+            people = scope.apply(operator.mul, people, Labelled(flags, (axis,)))
+        add_to(gathered, home, laid_out(structure, people, home))
+    return gathered
+
+
+def susceptible(infection: Infection, scope: Scope, counts: Counts) -> Counts:
+    """The same people, had none been infected. What is shed is gone."""
+    homes = dict(infection.homes)
+    people = [name for name in homes if homes[name] not in infection.infected]
+    return jax.tree.map(jnp.zeros_like, counts) | at_home(infection, scope, counts, people)
+
+
+def at_invasion(infection: Infection, known: Scope, time: Any) -> Linearised:
+    """About the model's stated people, all susceptible."""
+    counts = susceptible(infection, known, wiring.with_hidden(known, known.initial_counts()))
+    return Linearised(infection, known, time, counts, infection.infected)
+
+
+def unit_R0(infection: Infection, known: Scope, time: Any) -> Array:
+    """What each flow's R0 is divided by: the reproduction number with all of them left out."""
+    structure = known.structure
+    unscaled = replace(structure, flows=tuple(replace(f, scaling=None) for f in structure.flows))
+    scope = Scope(unscaled, known.numbers, known.given, known.xp, known.guard)
+    unit = at_invasion(infection, scope, time).reproduction_number().along(structure.mode_axes)
+    unit = jnp.where(unit == jnp.inf, jnp.nan, jnp.where(unit == 0, 1, unit))  # 0 in an empty level
+    return jnp.broadcast_to(unit, structure.shape(structure.mode_axes))

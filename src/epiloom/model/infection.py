@@ -1,0 +1,138 @@
+"""Reads from a model's flows who is infected, and where the susceptible are."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from epiloom.errors import InputError
+from epiloom.model.expressions import Function
+from epiloom.model.formula import Formula
+from epiloom.model.layout import Edges, distances
+from epiloom.model.scope import Scope
+from epiloom.model.structure import Movement, Structure, leaves
+
+
+@dataclass(frozen=True)
+class Infection:
+    """Attributes:
+    flows: The movements that are new infections.
+    infected: The compartments from which people can go on to infect.
+    homes: For each compartment, the one that its people were in before any infection.
+    separate: The axes whose levels have epidemics of their own.
+    """
+
+    flows: tuple[str, ...]
+    infected: tuple[str, ...]
+    homes: tuple[tuple[str, str], ...]
+    separate: tuple[str, ...]
+
+
+def _causes(flow: Movement, probe: Scope) -> set[str]:
+    """The other compartments that drive a flow, leaving out those in a denominator."""
+    stated = flow.quantities[0]
+
+    def rate(doubled: str | None) -> float:
+        counts = {doubled: 2 * probe.given[doubled]} if doubled else {}
+        return np.nansum(probe.also(counts).unguarded(stated))
+
+    read = stated.reads & probe.structure.populations - {"N", flow.source}
+    return {*flow.by} or {name for name in read if rate(name) >= rate(None)}
+
+
+def _transmissions(structure: Structure, causes: dict[str, set[str]]) -> list[Movement]:
+    driven = [flow for flow in structure.flows if flow.source and flow.target and causes[flow.name]]
+
+    def is_progression(flow: Movement) -> bool:
+        """Whether it moves people who are infected already, at a rate that feels some crowding."""
+        return not flow.by and any(
+            flow.source in causes[other.name]
+            or (flow.source == other.target and causes[flow.name].isdisjoint(causes[other.name]))
+            for other in driven
+        )
+
+    return [flow for flow in driven if not is_progression(flow)]
+
+
+def _reversed(edges: Edges) -> Edges:
+    return [(b, a) for a, b in edges]
+
+
+def _homes(structure: Structure, infections: list[Movement]) -> Iterator[tuple[str, str]]:
+    names = [part.name for part in structure.compartments]
+    edges = [(f.source, f.target) for f in structure.flows if f.source and f.target]
+    exposed = [name for name in names if any(flow.source == name for flow in infections)]
+    since = distances([flow.target or "" for flow in infections], edges)
+
+    def freshness(name: str) -> float:
+        return since.get(name, np.inf)
+
+    def home(name: str) -> str:
+        # Whoever can be infected stays, unless they came by infection from somewhere fresher.
+        others = set(exposed) - {name}
+        own = [(b, a) for a, b in edges if b not in others]
+        if name in exposed:
+            infecting = {(flow.target, flow.source) for flow in infections}
+            own = [edge for edge in own if edge[1] not in others or edge in infecting]
+        for steps in distances([name], own), distances([name], edges):
+            found = [one for one in exposed if one in steps and (steps[one] or one != name)]
+            if name in exposed:
+                found = [one for one in found if freshness(one) > freshness(name)]
+                return home(min(found, key=steps.__getitem__)) if found else name
+            if found:
+                return home(min(found, key=steps.__getitem__))
+        return name
+
+    return ((name, home(name)) for name in names)
+
+
+def _separate(structure: Structure) -> tuple[str, ...]:
+    """An axis is not, if people meet or move across it, or any formula might reach across."""
+    definitions = {name: one.expression for name, one in structure.definitions_of.items()}
+    expressions = [
+        leaf
+        for flow in structure.flows
+        if flow.source and (stated := flow.quantities[0]).reads & structure.populations - {"N"}
+        for whole in [stated.expression, *(definitions[x] for x in stated.reads & {*definitions})]
+        for leaf in leaves(whole)
+    ]
+    reaching = any(
+        isinstance(one, Function)
+        or (isinstance(one, Formula) and (one.products or "sum(" in ast.unparse(one.tree)))
+        for one in expressions
+    )
+    crossed = {relabel.axis for flow in structure.flows for relabel in flow.relabels}
+    crossed |= {axis.name for axis in structure.axes if axis.meets or reaching}
+    crossed &= {*structure.population_axes}
+    return tuple(axis for axis in structure.mode_axes if axis not in crossed)
+
+
+def find_infection(start: Scope) -> Infection:
+    """From a scope with the time and the latents."""
+    structure = start.structure
+    probe = start.also({x.name: np.ones(start.shape(x.axes)) for x in structure.compartments})
+    causes = {flow.name: _causes(flow, probe) for flow in structure.flows}
+    candidates = _transmissions(structure, causes)
+    edges = [
+        (before, flow.target)
+        for flow in structure.flows
+        if flow.target and flow not in candidates
+        for before in ([flow.source] if flow.source else causes[flow.name])  # as in shedding
+    ]
+    after = distances([flow.target or "" for flow in candidates], edges)
+    before = distances([x for flow in candidates for x in causes[flow.name]], _reversed(edges))
+    infected = tuple(x.name for x in structure.compartments if x.name in after.keys() & before)
+    flows = [flow for flow in candidates if flow.target in infected and flow.source not in infected]
+    if not flows:
+        raise InputError(
+            "flows", "none is an infection: one whose rate has a by, or reads infected people."
+        )
+    for flow in flows if structure.scales_to_R0 else ():
+        if not flow.R0:
+            problem = "needs a by and an R0, since another infection has them."
+            raise InputError(f"flows.{flow.flow}", f"{problem} Its rate is then a relative one.")
+    shared = [set(structure.cells_of[name]) for name in infected]
+    separate = tuple(axis for axis in _separate(structure) if all(axis in one for one in shared))
+    homes = tuple(_homes(structure, flows))
+    return Infection(tuple(flow.name for flow in flows), infected, homes, separate)

@@ -1,0 +1,113 @@
+"""Which axes each compartment has, and which compartments each flow leaves."""
+
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+from epiloom.errors import InputError, listing, require_known
+from epiloom.model.parts import EVERY, Flow
+from epiloom.model.strata import HISTORY, STRAIN, levels_of
+
+if TYPE_CHECKING:
+    from epiloom.model.model import Model
+
+Edges = Collection[tuple[str, str]]
+
+
+def distances(starts: Iterable[str], edges: Edges, barred: Collection[str] = ()) -> dict[str, int]:
+    """How many edges away each compartment is that can be reached without entering `barred`."""
+    found = dict.fromkeys(starts, 0)
+    for steps in range(len(edges)):
+        reached = [b for a, b in edges if found.get(a) == steps and b not in barred]
+        found = dict.fromkeys(reached, steps + 1) | found
+    return found
+
+
+class Layout:
+    """Attributes:
+    levels: Those of every axis that users can name.
+    axes: Each compartment's, without its stages.
+    population: The axes of N. They are those that all compartments have, but for `history`.
+    sources: Each flow's compartments; None is the outside.
+    carriers: The compartments whose people have one strain each.
+    """
+
+    def __init__(self, model: "Model") -> None:
+        self.model, self.levels = model, levels_of(model.strata, model.strains)
+        having = {
+            name: self._known(f"strata.{name}", s.compartments) for name, s in model.strata.items()
+        }
+        self.sources = {
+            name: self._sources(name, flow, having) for name, flow in model.flows.items()
+        }
+        self.carriers: Collection[str] = ()
+        strains = model.strains
+        if strains and (strains.memory or strains.cross_immunity == "complete"):
+            self.carriers = self._find_carriers(strains.compartments, bool(strains.memory))
+        having |= {STRAIN: self.carriers or model.compartments} if strains else {}
+        self.axes = {
+            name: tuple(axis for axis in self.levels if name in having.get(axis, [name]))
+            for name in model.compartments
+        }
+        self.remembers = bool(strains and strains.memory)
+        self.population = tuple(
+            axis
+            for axis in self.common(model.compartments)
+            if axis != HISTORY or not self.remembers
+        )
+
+    def common(self, compartments: Iterable[str]) -> tuple[str, ...]:
+        """The axes that all of these have."""
+        groups = [self.axes[name] for name in compartments]
+        return tuple(axis for axis in self.levels if all(axis in axes for axes in groups))
+
+    def _known(self, place: str, names: Collection[str]) -> Collection[str]:
+        require_known(f"{place}.compartments", "compartment", names, self.model.compartments)
+        return names or self.model.compartments
+
+    def _sources(
+        self, name: str, flow: Flow, having: dict[str, Collection[str]]
+    ) -> tuple[str | None, ...]:
+        place, axis = f"flows.{name}", flow.along or flow.between
+        ends = {"from": flow.named_sources, "to": [flow.to] * bool(flow.to), "by": flow.by or ()}
+        for key, names in ends.items():
+            require_known(f"{place}.{key}", "compartment", names, self.model.compartments)
+        if axis:
+            require_known(f"{place}.{'along' if flow.along else 'between'}", "axis", [axis], having)
+            for end in {*ends["from"], *ends["to"]} - {*having[axis]}:
+                raise InputError(place, f"moves people along {axis}, which {end} lacks.")
+        if flow.named_sources or not (axis or flow.from_ == EVERY):
+            return flow.named_sources or (None,)
+        eligible = having[axis] if axis else set(self.model.compartments) - {flow.to}
+        return tuple(one for one in self.model.compartments if one in eligible)
+
+    def _find_carriers(self, stated: Collection[str], remembers: bool) -> Collection[str]:
+        flows = self.model.flows
+        infections = [name for name, flow in flows.items() if flow.by and flow.to]
+        if not infections:
+            raise InputError("strains", "needs a flow with by, to show where infection happens.")
+        edges = [(a, f.to) for name, f in flows.items() for a in self.sources[name] if a and f.to]
+        exposed = [source for name in infections for source in self.sources[name] if source]
+        entered = [flows[name].to or "" for name in infections]
+        found = self._known("strains", stated) if stated else distances(entered, edges, exposed)
+        for name in infections:
+            for one in {flows[name].to, *(flows[name].by or ())} - {*found}:
+                raise InputError("strains.compartments", f"must hold {one}, for flows.{name}.")
+        leaves = [(a, b) for a, b in edges if a in found and b not in found]
+        if not remembers or any(
+            b in distances(exposed, [e[::-1] for e in edges]) for _, b in leaves
+        ):
+            return set(found)
+        # Nobody becomes susceptible again, so it is the recovered whom another strain can infect.
+        ends = {b for _, b in leaves} if stated else {*found} - {a for a, _ in edges}
+        recovered = ends.difference(*(flows[name].by or () for name in infections))
+        if len(recovered) != 1:
+            raise InputError(
+                "strains",
+                "a history needs a flow back to the susceptible, or one last compartment of "
+                f"recovered people, but there is {listing(sorted(recovered)) or 'none'}. Add "
+                "such a flow, or write deaths as exits.",
+            )
+        for name, flow in flows.items():
+            if flow.to in found and exposed[0] in self.sources[name]:
+                self.sources[name] += tuple(recovered - {*self.sources[name]})
+        return set(found) - recovered
