@@ -23,6 +23,7 @@ lint: $(INSTALLED_DEV)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/filter_speed.py
 	$(BIN)/python benchmarks/command_speed.py
+	$(BIN)/python benchmarks/composition_speed.py
 	$(if $(GEMLIB),$(BIN)/python benchmarks/state_transition_speed.py $(GEMLIB))
 
 $(BIN)/python:

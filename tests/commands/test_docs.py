@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import ROOT, outside_data
@@ -77,3 +78,25 @@ def test_the_hubs_scorer_accepts_the_flusight_example(tmp_path):
     for folder in ("out", "texas"):
         command = [sys.executable, hub / "score.py", f"{folder}/forecast.csv"]
         assert "2024-25" in subprocess.check_output(command, text=True)
+
+
+def test_the_us_example_ends_where_the_final_size_equations_say(tmp_path):
+    files = sorted(outside_data("data/samples").glob("United_States_*"))
+    for file in files:
+        (tmp_path / file.name).symlink_to(file)
+    run_examples(ROOT / "examples/us_ages/README.md", tmp_path)
+    contacts, people = (np.loadtxt(file, delimiter=",") for file in files)
+    scale, attacked = 1.8 / np.linalg.eigvals(contacts).real.max(), np.ones(18)
+    for _ in range(500):
+        attacked = -0.8 * np.expm1(-scale * contacts @ attacked)
+    table = pd.read_csv("out/simulation.csv")
+    assert table["R_effective"][0] == pytest.approx(1.8 * 0.8, rel=1e-3)
+    np.testing.assert_allclose(table["S"][-18:], people[:, 1] * (0.8 - attacked), rtol=2e-3)
+
+
+def test_the_two_strain_examples_variant_meets_the_residents_immunity(tmp_path):
+    run_examples(ROOT / "examples/two_strains/README.md", tmp_path)
+    table = pd.read_csv("out/simulation.csv").query("time == 147")
+    naive, immune = table.groupby("history")["S"].sum()[["naive", "resident"]] / 1e6
+    effective = table.groupby("strain")["R_effective"].sum()
+    np.testing.assert_allclose(effective, [2 * naive, 3 * (naive + 0.4 * immune)])

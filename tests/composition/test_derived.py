@@ -81,7 +81,45 @@ CASES = {
         ),
         100 * 0.5 / 1e4 * 30 / (0.2 * 0.25),
     ),
-    "relapse, reinfection and crowded care": lambda: (
+    "a leaky vaccine, which some start with": lambda: (
+        custom(
+            "S I R V",
+            {"S": 5, "R": 1, "V": 4},
+            a=("S", "I", 0.6, "I"),
+            leak=("V", "I", 0.15, "I"),
+            jab=("S", "V", 0.01),
+            b=("I", "R", 0.3),
+            wane=("R", "S", 0.1),
+        ),
+        2 * 0.6 + 0.5 * 0.4,
+    ),
+    "importation and waning": lambda: (
+        custom(
+            "S I R",
+            {"S": 10},
+            a=("S", "I", 0.6, "I"),
+            arrive=("S", "I", 0.01),
+            b=("I", "R", 0.3),
+            wane=("R", "S", 0.1),
+        ),
+        2,
+    ),
+    "tuberculosis, with reinfection and relapse": lambda: (
+        custom(
+            "S L I R",
+            {"S": 10, "L": 5},
+            a=("S", "L", 6, "I"),
+            again=("L", "I", 1, "I"),
+            wake=("L", "I", 0.1),
+            clear=("L", None, 0.4),
+            cure=("I", "R", 2),
+            back=("R", "L", 3, "I"),
+            relapse=("R", "I", 0.1),
+            die=("R", None, 0.3),
+        ),
+        6 * 0.2 / (2 * 0.75),
+    ),
+    "reinfection and crowded care": lambda: (
         custom(
             "S I R",
             {"S": 10, "R": 90},

@@ -79,8 +79,12 @@ def test_the_density_is_that_of_the_sampler(steps):
             lambda t: jnp.array([0, 0.3, 2])[jnp.minimum(t, 2).astype(int)],
             lambda t: np.interp(t, [1, 2, 102], [0, 0.3, 200.3]),
         ),
+        (
+            lambda t: jnp.array([0, 10, 0, 1])[jnp.searchsorted(jnp.array([300.4, 300.5, 400]), t)],
+            lambda t: np.interp(t, [300.4, 300.5, 400, 500], [0, 1, 1, 101]),
+        ),
     ],
-    ids=["rising", "zero at first", "kinked", "daily wave", "weekly pulse", "looked up"],
+    ids=["rising", "zero at first", "kinked", "daily wave", "weekly pulse", "looked up", "sought"],
 )
 def test_one_persons_wait_follows_a_varying_hazard(rate, cumulative):
     model = Process([lambda t, x: rate(t)], DECAY, [[1, 0]], 1)
@@ -214,3 +218,40 @@ def test_an_invalid_rate_is_named_and_under_jit_gives_nan(rate, time):
 def test_a_rate_that_would_be_invalid_only_after_the_last_event_does_no_harm():
     model = Process([lambda t, x: 50 * (1 - t / 2)], DECAY, [[1, 0]], 3, end_time=1.9)
     assert (model.sample(50, seed=0).time[:, 0] < 1).all()
+
+
+def test_the_gradient_in_a_shape_is_right_where_the_hazard_is_flat():
+    def score(k):
+        model = Process([lambda t, x: k * t ** (k - 1)], DECAY, [[1, 0]], 1)
+        return model.log_prob(EventList([2.0], [0], [0]))
+
+    assert float(jax.jacfwd(score)(1.0)) == pytest.approx(1 - np.log(2), rel=1e-6)
+
+
+def test_switches_that_fall_together_each_have_their_own_gradient():
+    def score(days, knot):
+        def rate(t, x):
+            daily = jnp.ones(30)[t.astype(int)] * (t % 5 < 7)
+            sought = jnp.array([0.3, 0])[jnp.searchsorted(knot, t)]
+            return daily * jnp.where(t < days, 0.1, 0.02) + sought
+
+        model = Process([rate], DECAY, [[10, 0], [20, 0]], 2, end_time=20)
+        return model.log_prob(EventList([3.0, 15.0], [0, 0], [0, 1]))
+
+    slopes = jax.jacfwd(score, (0, 1))(jnp.array([10.0, 10.0]), jnp.array([10.0]))
+    np.testing.assert_allclose(np.hstack(slopes), [-0.08 * 9, -0.08 * 20, -0.3 * 29])
+
+
+def test_a_table_keeps_a_list_truncated_or_empty():
+    model = sir(steps=3, end_time=30)
+    events = model.sample(seed=1)
+    assert events.truncated
+    assert model.log_prob(model.from_dataframe(events.to_dataframe())) == model.log_prob(events)
+    assert EventList([], [], []).to_dataframe().shape == (0, 3)
+    assert (len(events), events._replace(unit=7)[2], [*events._asdict()][1]) == (3, 7, "transition")
+
+
+def test_a_rate_may_divide_by_the_living_until_there_are_none():
+    rates = [lambda t, x: 50 * x[:, 1] / x[:, :2].sum(axis=1), lambda t, x: 0.1]
+    model = Process(rates, SIR_INCIDENCE, [[3, 2, 0]], 20)
+    assert model.compute_state(model.sample(seed=1))[-1].tolist() == [[0, 0, 5]]

@@ -124,3 +124,32 @@ def test_other_faults_are_refused():
     assert "Did you mean 'rtol'?" in refusal(
         Flowing, constant(1), DECAY, [[1, 0]], 2, solver_kwargs={"tol": 1}
     )
+
+
+@pytest.mark.parametrize("solver", ["stiff", pytest.param("DormandPrince", marks=pytest.mark.slow)])
+def test_gradients_are_right_where_the_values_rest(solver):
+    def infected(beta, start):
+        rates = [lambda t, x: beta * x[:, 1] / 1024, lambda t, x: 0.25]
+        state = jnp.array([[512, 512], [1024, start]])
+        model = Flowing(rates, [[-1, 1], [1, -1]], state, times=[40], solver=solver)
+        return model.solve().states[0, :, 1]
+
+    by_beta, by_start = jax.jacfwd(infected, (0, 1))(0.5, 0.0)
+    np.testing.assert_allclose([by_beta[0], by_start[1]], [-1024 * np.expm1(-10), np.exp(10)], 1e-6)
+
+
+def test_the_stiff_solver_comes_through_a_trough_of_1e_minus_28():
+    rates = [lambda t, x: 2e-6 * x[:, 1], *constant(0.2, 1 / 7300)]
+    cycle, times = [[-1, 0, 1], [1, -1, 0], [0, 1, -1]], 365.0 * np.arange(1, 10)
+    paths = [
+        Flowing(rates, cycle, [[1e6 - 1, 1, 0]], times=times, solver=solver).solve().states
+        for solver in ("stiff", "DormandPrince")
+    ]
+    np.testing.assert_allclose(*paths, rtol=1e-6)
+
+
+def test_births_may_round_to_below_zero_at_a_carrying_capacity():
+    model = Flowing(
+        [lambda t, x: x[:, 0] * (1 - x[:, 0] / 777.7)], [[1]], [[10]], 200, solver="stiff"
+    )
+    assert float(model.solve().states[-1, 0, 0]) == pytest.approx(777.7)

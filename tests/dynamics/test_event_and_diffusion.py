@@ -161,3 +161,19 @@ def test_a_fault_among_neighbours_names_its_own_unit():
     message = refusal(epiloom.simulate, model, 50, every=50)
     assert "flows.recovery.rate: is -0.8 for person" in message
     assert int(message.split("person ")[1].split()[0]) % 3 == 2
+
+
+@pytest.mark.parametrize(("start", "length", "pace"), [(2, 0.1, 0), (2.1, 0.05, 0), (9, 1, 12)])
+def test_a_diffusion_has_the_variance_of_a_brief_pulse_and_of_a_fast_turnover(start, length, pace):
+    model = epiloom.Model(
+        compartments=["X"],
+        parameters={"a": start, "b": length, "pace": pace},
+        initial={"X": 10_000},
+        flows={
+            "birth": {"to": "X", "rate": "pace * 10000"},
+            "death": {"from": "X", "rate": "pace + (a <= t < a + b) * 0.2 / b"},
+        },
+    )
+    end = epiloom.simulate(model, 3, 20_000, every=3, dynamics="sde")["X"][:, -1]
+    expected = 10_000 if pace else stats.binom(10_000, np.exp(-0.2)).var()
+    assert end.var() == pytest.approx(expected, rel=0.04)

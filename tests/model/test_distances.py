@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from support import frame, refusal, scattered
@@ -80,3 +81,12 @@ def test_sparse_distances_stand_in_their_own_cells():
     for sparse in [sparse_pdist(points, lambda d: d <= 4, 16), sparse_pdist(points, within=4)]:
         np.testing.assert_allclose(sparse.todense(), exact * (exact <= 4))
         assert sparse.nse == (exact <= 4).sum()
+
+
+@pytest.mark.parametrize("geometry", ["planar", "lonlat"])
+def test_distances_have_gemlibs_defaults_and_can_be_traced(geometry):
+    points = np.random.default_rng(0).uniform(0, 80, (5, 2))
+    exact = pdist(points, geometry=geometry)
+    np.testing.assert_allclose(jax.jit(lambda x: pdist(x, x, geometry))(points), exact, atol=1e-9)
+    np.testing.assert_allclose(sparse_pdist(points, geometry=geometry).todense(), exact)
+    assert "must be a distance" in refusal(sparse_pdist, points, within=-1)

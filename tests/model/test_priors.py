@@ -26,7 +26,7 @@ LOG_SD = np.sqrt(np.log(1.25))
 )
 def test_a_prior_has_scipys_mean_and_quantiles(stated, law):
     prior, z = epiloom.Prior(**stated), np.linspace(-5, 5, 77)
-    assert prior.stated_value == pytest.approx(law.mean())
+    assert prior.law.mean == pytest.approx(law.mean())
     np.testing.assert_allclose(natural(chart_of(prior), z), law.ppf(special.ndtr(z)), rtol=2e-5)
 
 

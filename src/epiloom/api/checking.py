@@ -47,7 +47,7 @@ class Checked:
 
 
 def _by_cell(values: xr.DataArray) -> str:
-    if np.ptp(values.values) == 0:
+    if values.values.min() == values.values.max():
         return f"{values.values.flat[0]:.6g}"
     if values.ndim > 1 or values.size > 6:
         return f"{values.values.min():.6g} to {values.values.max():.6g}"

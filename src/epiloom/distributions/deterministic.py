@@ -27,7 +27,7 @@ from epiloom.dynamics.wiring import tally
 from epiloom.errors import InputError, require_known
 from epiloom.model.expressions import FINITE, NON_NEGATIVE, POSITIVE
 from epiloom.numerics.derivatives import nan_if_not
-from epiloom.numerics.integrators import Integrator, adaptive, piecewise, stiff
+from epiloom.numerics.integrators import MOST_PIECES, Integrator, adaptive, piecewise, stiff
 
 _SOLVERS = {"DormandPrince": adaptive, "stiff": stiff, "BDF": stiff}
 
@@ -151,7 +151,10 @@ class DeterministicStateTransitionModel(Positional):
         rates = np.column_stack(self._network(span[0], state))
         people = np.column_stack([state, np.ones(len(state))])[:, self.source_states]
         ahead = np.nan_to_num(2 * np.ptp(span) * (rates * people) @ self.incidence_matrix.T)
-        advice = 'the solution overflows, or is too fast to follow. Try solver="stiff".'
+        advice = (
+            f"the solution overflows, is too fast to follow, or meets over {MOST_PIECES:,} "
+            'switches between two times. Try solver="stiff", or more times.'
+        )
         return rate_fault(self._network, np.maximum(state + ahead, 0), span, advice)
 
 

@@ -36,5 +36,12 @@ def from_table(network: Network, source: Source, fewest_rows: int) -> EventList:
         for axis, levels in network.levels.items():
             unit = unit * len(levels) + table.indices(axis, levels)
     order, spare = np.argsort(time, kind="stable"), (0, max(fewest_rows - len(table), 0))
-    columns = zip((time, flow, unit), (np.inf, len(network.flows), NO_UNIT), strict=True)
+    cut = (
+        table.numbers("truncated") > 0
+        if table.positions("truncated")
+        else np.zeros(len(table), bool)
+    )
+    columns = zip(
+        (time, flow, unit, cut), (np.inf, len(network.flows), NO_UNIT, False), strict=True
+    )
     return EventList(*(np.pad(x[order], spare, constant_values=blank) for x, blank in columns))

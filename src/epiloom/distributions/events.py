@@ -1,8 +1,9 @@
 """`EventList`: a history in continuous time."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ NO_UNIT = np.iinfo(np.int32).max
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class EventList:
-    """Events in order of time, as arrays [..., row]. It unpacks as `time, transition, unit`.
+    """Events in order of time, as arrays [..., row]. It acts as a named tuple of three.
 
     An unused row has the time +inf. `cut_after` marks the last row of a list that ran out of rows;
     it has the others' shape, so that all can be sliced alike. Read it through `truncated`.
@@ -27,6 +28,18 @@ class EventList:
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.time, self.transition, self.unit))
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return tuple(self)[index]
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    _fields: ClassVar = ("time", "transition", "unit")
+    _replace = replace
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,10 +57,14 @@ class EventList:
         return self.cut_after.any(axis=-1)
 
     def to_dataframe(self) -> pd.DataFrame:
-        """A row for each event. Several lists are numbered in C order, as `draw`."""
-        time, transition, unit = (
-            np.reshape(x, (-1, self.shape[-1])) for x in map(np.asarray, self)
-        )
+        """A row for each event. Several lists are numbered in C order, as `draw`.
+
+        If any was cut short, `truncated` is 1 in its last row.
+        """
+        lists = math.prod(self.shape[:-1]), self.shape[-1]
+        time, transition, unit = (np.reshape(np.asarray(x), lists) for x in self)
         used = time != np.inf
         columns = {"time": time[used], "transition": transition[used], "unit": unit[used]}
+        if self.truncated.any():
+            columns["truncated"] = np.reshape(np.asarray(self.cut_after, int), lists)[used]
         return pd.DataFrame(({"draw": used.nonzero()[0]} if self.ndim > 1 else {}) | columns)

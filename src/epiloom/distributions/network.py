@@ -1,7 +1,7 @@
 """A model by position: states and transitions are numbered, and the state is [unit, state]."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ from jax import Array
 
 from epiloom.dynamics.transitions import Counts, Route, Transition, Transitions
 from epiloom.errors import InputError
-from epiloom.model.expressions import NON_NEGATIVE
+from epiloom.model.expressions import NON_NEGATIVE, past_rounding
 from epiloom.numerics.derivatives import nan_unless, with_finite_slopes
 from epiloom.numerics.traced import Traced, traced
 
@@ -127,16 +127,21 @@ class FunctionNetwork(Network):
         return self.shape[:1]
 
     def bind(self, counts: Counts, guarded: bool = True) -> tuple[Transitions, Any]:
-        states = self.states
+        states, program = self.states, self.rates.program
+        feels = [slot in program.downstream(program.arguments[1:]) for slot in program.results]
 
         def rates(time: Array, counts: Counts) -> Counts:
             state = self.joined(counts, states)
-            empty = sum(counts[name] for name in states) == 0
             table = {}
             given = self.rates(time, state, perform=with_finite_slopes)
-            for name, (source, _), rate in zip(self.flows, self.ends, given, strict=True):
-                # Dividing by an empty unit is harmless, since there is nobody to move.
-                rate = jnp.where(empty & (source is not None), 0.0, rate)
+            for name, (source, _), rate, felt in zip(
+                self.flows, self.ends, given, feels, strict=True
+            ):
+                if felt and source is None:
+                    rate = past_rounding(jnp, rate, state.sum(axis=1))
+                elif felt and source is not None:
+                    # Dividing by an empty unit is harmless where there is nobody to move
+                    rate = jnp.where((counts[states[source]] == 0) & ~jnp.isfinite(rate), 0.0, rate)
                 table[name] = nan_unless(NON_NEGATIVE.holds, rate) if guarded else rate
             return table
 
@@ -183,6 +188,12 @@ def network_of(functions: RateFunctions, incidence_matrix: Any, shape: tuple[int
             f"has the shape {shape}, but needs a row for each unit and a column for each of the "
             f"incidence matrix's {states} states.",
         )
+
+    if not (
+        callable(functions) or (isinstance(functions, Iterable) and all(map(callable, functions)))
+    ):
+        advice = "Write a constant rate as lambda t, state: 0.1."
+        raise InputError("transition_rate_fn", f"should be a list of functions. {advice}")
 
     def rates(time: Array, state: Array) -> list[Array]:
         given = (

@@ -5,18 +5,23 @@ So the mean is the ODE's own as the population grows, whatever the step.
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from epiloom.dynamics.ode import in_fixed_steps, vector_field
-from epiloom.dynamics.transitions import Counts, Route, Transitions
+from epiloom.dynamics.transitions import Counts, Route, Transitions, add_to
 from epiloom.numerics import draws
+from epiloom.numerics.batch import any_in_batch
+from epiloom.numerics.derivatives import nan_if_not
 from epiloom.numerics.integrators import refined_rk4
 from epiloom.numerics.keys import child
+from epiloom.numerics.switches import Switches
 
+_MOST_LEAVING = 0.25  # rate × step; the variance is then within 1%
+_MOST_CUTS = 10_000
 _FAR = 1e5  # sds; a limit beyond this makes no difference
 
 
@@ -57,27 +62,57 @@ def _shaken(transitions: Transitions, key: Array, counts: Counts, variances: Cou
     return counts
 
 
+class _Leg(NamedTuple):
+    number: Array
+    solved_to: Array  # the middle of the last step
+    decided_to: Array  # its end
+    longest: Array  # that it could have been
+    counts: Counts
+
+
+def _fastest(transitions: Transitions, rates: Counts, counts: Counts) -> Array:
+    """The highest rate at which anybody leaves their compartment."""
+    exits: Counts = {}
+    for flow in transitions.flows:
+        if flow.source:
+            add_to(exits, flow.source, flow.departures(rates[flow.name]))
+    return functools.reduce(jnp.maximum, map(jnp.max, exits.values()), jnp.zeros(()))
+
+
 def diffuse(
     transitions: Transitions,
     key: Array,
     counts: Counts,
     parameters: Any,
     start: Array,
+    duration: Array,
     h: Array,
-    steps: Array,
 ) -> Counts:
-    """The counts after some steps of `h` days."""
-    field = vector_field(transitions, parameters, counts)
+    """The counts after some steps of at most `h` days, each ending at any switch in the rates."""
+    field, end = vector_field(transitions, parameters, counts), start + duration
+    switches = Switches(field)
 
-    def half_to_half(index: Array, counts: Counts) -> Counts:
-        since, until = (start + h * jnp.clip(index + half, 0, steps) for half in (-0.5, 0.5))
-        counts = in_fixed_steps(refined_rk4, field, since, counts, until - since, h)
+    def hazards(time: Array, counts: Counts) -> Counts:
+        return transitions.hazards(transitions.rates(time, counts, parameters), counts)
+
+    def half_to_half(leg: _Leg) -> _Leg:
+        now, counts = leg.decided_to, leg.counts
+        fastest = _fastest(transitions, transitions.rates(now, counts, parameters), counts)
+        longest = jnp.where(now < end, jnp.minimum(h, _MOST_LEAVING / fastest), h)
+        longest = jnp.where(longest < h / _MOST_CUTS, jnp.nan, longest)
+        parts = jnp.ceil((end - now) / longest - 1e-9)
+        until = switches.bracket(now, jnp.where(parts <= 1, end, now + (end - now) / parts))[1]
+        middle, step = (now + until) / 2, jnp.minimum(leg.longest, longest)
+        days = middle - leg.solved_to
+        solved = in_fixed_steps(refined_rk4, field, leg.solved_to, counts, days, step)
 
         def shake() -> Counts:
-            hazards = transitions.hazards(transitions.rates(until, counts, parameters), counts)
-            variances = {name: hazard * h for name, hazard in hazards.items()}
-            return _shaken(transitions, child(key, index), counts, variances)
+            variances = {name: x * (until - now) for name, x in hazards(middle, solved).items()}
+            return _shaken(transitions, child(key, leg.number), solved, variances)
 
-        return lax.cond(index < steps, shake, lambda: counts)
+        counts = lax.cond(any_in_batch(now < end), shake, lambda: solved)
+        return _Leg(leg.number + 1, middle, until, longest, counts)
 
-    return lax.fori_loop(0, jnp.where(steps > 0, steps + 1, 0), half_to_half, counts)
+    first = _Leg(jnp.asarray(0), start, start, h, counts)
+    last = lax.while_loop(lambda leg: any_in_batch(leg.solved_to < end), half_to_half, first)
+    return nan_if_not(last.solved_to == end, last.counts)

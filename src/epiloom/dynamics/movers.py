@@ -47,7 +47,7 @@ def fixed_step_ode(
 def diffusion(
     transitions: Transitions, key: Array, counts: Counts, parameters: Any, step: Step
 ) -> Counts:
-    return diffuse(transitions, key, counts, parameters, step.start, step.h, step.substeps)
+    return diffuse(transitions, key, counts, parameters, step.start, step.duration, step.h)
 
 
 def event_by_event(

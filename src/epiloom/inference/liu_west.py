@@ -110,7 +110,7 @@ def held_by_floor(run: ParticleRun) -> list[str]:
 def _resampled(key: Array, cloud: Cloud, shared: _Shared) -> Carrier:
     parents = systematic(uniform(child(key, 0)), cloud.reached)
     chosen = member(cloud.particles, parents[jnp.argsort(uniform(child(key, 1), parents.shape))])
-    return chosen._replace(own=jax.vmap(_values, (None, 0))(shared, chosen.own))
+    return jax.vmap(lambda one: one._replace(own=_values(shared, one.own)))(chosen)
 
 
 def posterior_of(run: ParticleRun) -> Posterior:

@@ -140,6 +140,11 @@ SHARE = Range("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
 PROPORTION = Range("between 0 and 1", lambda x: (x > 0) & (x < 1))
 
 
+def past_rounding(xp: Any, inflow: Any, people: Any) -> Any:
+    """An inflow that is 0 where it is negative only by rounding, as at a carrying capacity."""
+    return xp.where((inflow < 0) & (inflow > -1e-12 * people), 0.0, inflow)
+
+
 @dataclass(frozen=True)
 class Quantity:
     """An expression in its place in the model, with the axes and range that the place allows."""
@@ -150,3 +155,4 @@ class Quantity:
     range: Range
     reads: frozenset[str]  # directly, or through parameters that are formulas
     moves: str | None = None  # for a rate per person, the compartment that they are in
+    is_inflow: bool = False

@@ -59,32 +59,35 @@ def _reversed(edges: Edges) -> Edges:
     return [(b, a) for a, b in edges]
 
 
-def _homes(structure: Structure, infections: list[Movement]) -> Iterator[tuple[str, str]]:
-    names = [part.name for part in structure.compartments]
-    edges = [(f.source, f.target) for f in structure.flows if f.source and f.target]
-    exposed = [name for name in names if any(flow.source == name for flow in infections)]
+def _never_infected(structure: Structure, infections: list[Movement], edges: Edges) -> list[str]:
+    """The compartments of those who can be infected and need never have been.
+
+    The flows alone cannot tell recovering to S and being vaccinated from recovering to R and
+    waning. So in each connected group the first listed is one, with any as far from infection.
+    """
+    exposed = [
+        x.name for x in structure.compartments if any(f.source == x.name for f in infections)
+    ]
     since = distances([flow.target or "" for flow in infections], edges)
+    roots = {name for name in exposed if name not in since}
+    for name in exposed:
+        group = [one for one in exposed if one in distances([name], [*edges, *_reversed(edges)])]
+        if since.get(name) == since.get(group[0]) and not roots.difference(since) & {*group}:
+            roots.add(name)
+    infected = {name for flow in infections for name in (flow.target or "", *flow.by)}
+    reached = distances(roots, edges, infected)
+    return [name for name in exposed if name in reached]
 
-    def freshness(name: str) -> float:
-        return since.get(name, np.inf)
 
-    def home(name: str) -> str:
-        # Whoever can be infected stays, unless they came by infection from somewhere fresher.
-        others = set(exposed) - {name}
-        own = [(b, a) for a, b in edges if b not in others]
-        if name in exposed:
-            infecting = {(flow.target, flow.source) for flow in infections}
-            own = [edge for edge in own if edge[1] not in others or edge in infecting]
-        for steps in distances([name], own), distances([name], edges):
-            found = [one for one in exposed if one in steps and (steps[one] or one != name)]
-            if name in exposed:
-                found = [one for one in found if freshness(one) > freshness(name)]
-                return home(min(found, key=steps.__getitem__)) if found else name
-            if found:
-                return home(min(found, key=steps.__getitem__))
-        return name
-
-    return ((name, home(name)) for name in names)
+def _homes(structure: Structure, infections: list[Movement]) -> Iterator[tuple[str, str]]:
+    edges = [(f.source, f.target) for f in structure.flows if f.source and f.target]
+    homes = _never_infected(structure, infections, edges)
+    for name in (part.name for part in structure.compartments):
+        nearby = [distances([name], way) for way in (_reversed(edges), edges)]
+        found = [
+            sorted((x for x in homes if x in steps), key=steps.__getitem__) for steps in nearby
+        ]
+        yield name, [*found[0], *found[1], name][0]
 
 
 def _separate(structure: Structure) -> tuple[str, ...]:
@@ -114,10 +117,16 @@ def find_infection(start: Scope) -> Infection:
     probe = start.also({x.name: np.ones(start.shape(x.axes)) for x in structure.compartments})
     causes = {flow.name: _causes(flow, probe) for flow in structure.flows}
     candidates = _transmissions(structure, causes)
+    homes, exposed = dict(_homes(structure, candidates)), {flow.source for flow in candidates}
+    # Whatever else takes the susceptible, such as importation, is no step in a case's course.
+    outside = {
+        x.flow for x in structure.flows if x.source in exposed and homes[x.source or ""] == x.source
+    }
     edges = [
         (before, flow.target)
         for flow in structure.flows
         if flow.target and flow not in candidates
+        if not (flow.source in exposed and flow.flow in outside)
         for before in ([flow.source] if flow.source else causes[flow.name])  # as in shedding
     ]
     after = distances([flow.target or "" for flow in candidates], edges)
@@ -134,5 +143,6 @@ def find_infection(start: Scope) -> Infection:
             raise InputError(f"flows.{flow.flow}", f"{problem} Its rate is then a relative one.")
     shared = [set(structure.cells_of[name]) for name in infected]
     separate = tuple(axis for axis in _separate(structure) if all(axis in one for one in shared))
-    homes = tuple(_homes(structure, flows))
-    return Infection(tuple(flow.name for flow in flows), infected, homes, separate)
+    return Infection(
+        tuple(flow.name for flow in flows), infected, tuple(_homes(structure, flows)), separate
+    )

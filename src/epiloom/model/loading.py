@@ -43,7 +43,13 @@ def _anchor(table: Any, keys: list[str], folder: Path) -> None:
                 table[key] = str(folder / table[key])
 
 
-def _parts(path: Path, changes: Mapping[str, Any], seen: list[Path]) -> list[Description]:
+def _anchored(description: Description, folder: Path) -> Description:
+    for keys in _FILE_KEYS:
+        _anchor(description, keys.split("."), folder)
+    return description
+
+
+def _parts(path: Path, seen: list[Path]) -> list[Description]:
     """The description in a file, and then those of all that it includes."""
     seen.append(path)
     if len(seen) > MOST_FILES:
@@ -55,13 +61,11 @@ def _parts(path: Path, changes: Mapping[str, Any], seen: list[Path]) -> list[Des
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(str(path), f"is not valid TOML: {error}.") from None
     included = description.pop("include", [])
-    description = with_changes(description, changes)
-    for keys in _FILE_KEYS:
-        _anchor(description, keys.split("."), path.parent)
-    parts = [written_out(description)]
+    parts = [written_out(_anchored(description, path.parent))]
     for entry in included if isinstance(included, list) else [included]:
         include = _Include(**entry) if isinstance(entry, dict) else _Include(file=entry)
-        part = _whole(_parts(path.parent / include.file, include.set, seen))
+        part = _whole(_parts((path.parent / include.file).absolute(), seen))
+        part = _anchored(with_changes(part, include.set), path.parent)
         parts.append(renamed(part, include.rename))
     return parts
 
@@ -83,9 +87,9 @@ def load(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None)
     """
     path = Path(path)
     try:
-        parts = _parts(path, {}, [])
+        parts = _parts(path, [])
         model = Model(**with_changes(_whole(parts), changes or {}))
-        require_no_copies(model, parts[1:] and [parts[0] | {"strata": model.strata}, *parts[1:]])
+        require_no_copies(model, parts[1:] and parts)
     except InputError as error:
         if error.place == str(path):
             raise

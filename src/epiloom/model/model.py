@@ -1,10 +1,9 @@
 """`Model`: the whole description, checked when it is made."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 import pandas as pd
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
@@ -12,6 +11,7 @@ from epiloom.data.fields import MomentField
 from epiloom.data.series import DataSettings
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
+from epiloom.model.doubts import doubts
 from epiloom.model.fields import Days, Value, ValueField, as_value
 from epiloom.model.joining import axes_in, joined, pinned, renamed, require_no_copies
 from epiloom.model.parts import (
@@ -124,32 +124,7 @@ class Model(Section):
     @property
     def doubts(self) -> tuple[str, ...]:
         """What is allowed, but is more often a slip."""
-        structure = self.resolved.structure
-        return (
-            tuple(
-                f"Nothing reads {name}, so the data can say nothing of it. Use it, or remove it."
-                for name in [*self.priors, *self.latents]
-                if name in structure.unread
-            )
-            + tuple(
-                f"{stream.mean.place} does not read count, so it ignores what the observation counts."
-                for stream in structure.streams
-                if stream.mean.reads <= structure.fixed
-            )
-            + tuple(self._slowed_stages())
-        )
-
-    def _slowed_stages(self) -> Iterator[str]:
-        """In discrete time each stage lasts at least a step, which lengthens the stay."""
-        structure, step = self.resolved.structure, self.step or 1.0
-        for flow in structure.flows if self.dynamics == "discrete" else ():
-            if not flow.flow:
-                hazard = step * np.max(self.resolved.at_start(self.origin, False).rate(flow))
-                if hazard > 0 and (excess := hazard / -np.expm1(-hazard) - 1) > 0.1:
-                    yield (
-                        f"With a step of {step:g}, the stay in {flow.source} is {excess:.0%} "
-                        "longer than its mean, since people move once a step. Shorten the step."
-                    )
+        return tuple(doubts(self))
 
     @property
     def targets(self) -> dict[str, str]:

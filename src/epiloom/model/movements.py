@@ -148,7 +148,7 @@ class Movements:
             inner = Spread(inner, needed=square[1:], advice="Give a matrix, from row to column.")
         spread = Spread(inner, into, shared, needed, _SPLIT) if into or shared or needed else inner
         rate = reader.placed(place, spread, (*axes, *square[1:]), NON_NEGATIVE, reader.state)
-        return replace(rate, moves=draft.source)
+        return replace(rate, moves=draft.source, is_inflow=not draft.source)
 
     def _stated_rate(self, name: str, flow: Flow, draft: _Draft) -> Value:
         source = draft.source or ""

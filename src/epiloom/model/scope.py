@@ -12,7 +12,7 @@ import numpy as np
 
 from epiloom.errors import InputError
 from epiloom.model.axes import PRIME, Labelled, elementwise, primed
-from epiloom.model.expressions import WHOLE, Context, Expression, Quantity
+from epiloom.model.expressions import WHOLE, Context, Expression, Quantity, past_rounding
 from epiloom.model.structure import UNIT_R0, Compartment, Movement, Structure
 from epiloom.numerics.matrices import Matrix
 
@@ -185,6 +185,9 @@ class Scope(Context):
                 return self.xp.where((people == 0) & ~quantity.range.holds(rate), 0.0, rate)
 
             return elementwise(excused, value, self[quantity.moves])
+        if quantity.is_inflow and quantity.reads & self.structure.populations:
+            people = self["N"].total([a for a in self["N"].axes if a not in value.axes])
+            return elementwise(functools.partial(past_rounding, self.xp), value, people)
         return value
 
     def unguarded(self, quantity: Quantity) -> Any:

@@ -1,10 +1,13 @@
 """Distances between points on a plane, or in kilometres between (longitude, latitude) pairs."""
 
-from typing import Literal
+from typing import Any, Literal
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from epiloom.errors import InputError
+from epiloom.numerics.derivatives import finite_slopes
 from epiloom.numerics.matrices import Pairs
 
 Geometry = Literal["planar", "lonlat"]
@@ -21,15 +24,19 @@ def _in_space(points: np.ndarray, geometry: Geometry) -> np.ndarray:
         return points
     if points.shape[1] != 2 or (np.abs(points) > (360, 90)).any():
         raise InputError("coordinates", "should be degrees of longitude and then of latitude.")
-    longitude, latitude = np.radians(points).T
-    around = np.cos(latitude) * [np.cos(longitude), np.sin(longitude)]
-    return EARTH_RADIUS * np.column_stack([*around, np.sin(latitude)])
+    return _on_sphere(points, np)
 
 
-def _along_surface(chords: np.ndarray, geometry: Geometry) -> np.ndarray:
+def _on_sphere(degrees: Any, xp: Any) -> Any:
+    longitude, latitude = xp.radians(degrees).T
+    around = [xp.cos(latitude) * wave(longitude) for wave in (xp.cos, xp.sin)]
+    return EARTH_RADIUS * xp.column_stack([*around, xp.sin(latitude)])
+
+
+def _along_surface(chords: Any, geometry: Geometry, xp: Any = np) -> Any:
     if geometry == "planar":
         return chords
-    return 2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / (2 * EARTH_RADIUS), 1))
+    return 2 * EARTH_RADIUS * xp.arcsin(xp.minimum(chords / (2 * EARTH_RADIUS), 1))
 
 
 def _require_few(pairs: int) -> None:
@@ -49,10 +56,20 @@ def between_all(points: np.ndarray, others: np.ndarray, geometry: Geometry) -> n
     return _along_surface(cdist(_in_space(points, geometry), _in_space(others, geometry)), geometry)
 
 
+def traced_between(points: Array, others: Array, geometry: Geometry) -> Array:
+    """`between_all` for coordinates that are being traced."""
+    if geometry == "lonlat":
+        points, others = _on_sphere(points, jnp), _on_sphere(others, jnp)
+    squares = jnp.square(points[:, None] - others).sum(axis=-1)
+    return _along_surface(finite_slopes(jnp.sqrt)(squares), geometry, jnp)
+
+
 def between_near(points: np.ndarray, within: float, geometry: Geometry) -> tuple[Pairs, np.ndarray]:
     """The pairs at most `within` apart, each point with itself among them, and their distances."""
     from scipy.spatial import KDTree
 
+    if not within >= 0:
+        raise InputError("within", f"is {within}, but must be a distance.")
     tree = KDTree(space := _in_space(points, geometry))
     if geometry == "lonlat":
         within = 2 * EARTH_RADIUS * np.sin(min(within / (2 * EARTH_RADIUS), np.pi / 2))

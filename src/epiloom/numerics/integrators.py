@@ -5,11 +5,13 @@ A solution that cannot be continued comes back as NaN.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from epiloom.numerics.batch import any_in_batch, in_one_loop
@@ -27,6 +29,7 @@ MOST_PIECES = 20_000  # per call of `piecewise`
 MOST_HALVINGS = 10  # per call of `refined_rk4`
 
 RELATIVE_TOLERANCE = 1e-9  # a thousandth of what is promised for a whole run
+ABSOLUTE_TOLERANCE = 1e-40  # next to nothing, because an epidemic can regrow from any trough
 _SHORTEST_STEP = 1e-11
 
 
@@ -86,14 +89,48 @@ def _take(method: Method, task: _Task, now: _Progress, h: Array) -> tuple[Any, A
     return method.step(task.field, task.start + (task.duration - now.remaining), now.state, h)
 
 
-def _attempt(method: Method, task: _Task, now: _Progress) -> _Progress:
-    def error_ratio(error: Array, before: Array, after: Array) -> Array:
-        return jnp.max(error / (task.atol + task.rtol * jnp.maximum(before, after)))
+def _error_ratio(method: Method, task: _Task, before: Any, after: Any, differences: Any) -> Array:
+    """The largest error of any component, over what the tolerances allow it."""
 
+    def ratio(before: Array, after: Array, *differences: Array) -> Array:
+        allowed = task.atol + task.rtol * jnp.maximum(jnp.abs(before), jnp.abs(after))
+        return jnp.max(method.error(*differences) / allowed)
+
+    ratios = jax.tree.leaves(jax.tree.map(ratio, before, after, *differences))
+    return functools.reduce(jnp.maximum, ratios)
+
+
+def _attempt(method: Method, task: _Task, now: _Progress) -> _Progress:
     h = jnp.minimum(now.h, now.remaining)
-    after, errors = in_one_loop(_take(method, task, now, h))
-    ratios = jax.tree.leaves(jax.tree.map(error_ratio, errors, now.state, after))
-    ratio = jnp.where(_in_range(after), functools.reduce(jnp.maximum, ratios), jnp.inf)
+    after, differences = in_one_loop(_take(method, task, now, h))
+    return _judged(method, now, h, after, _error_ratio(method, task, now.state, after, differences))
+
+
+def _nudge(leaf: Array, index: int) -> Any:
+    """An uneven change in some numbers, in proportion to their sizes."""
+    if leaf.dtype != float:
+        return np.zeros(leaf.shape, jax.dtypes.float0)
+    uneven = 1 + jnp.sin((index + jnp.arange(leaf.size)) ** 2).reshape(leaf.shape) / 2
+    return uneven * jnp.where((leaf == 0) | jnp.isinf(leaf), 0.01, leaf)
+
+
+def _probing_attempt(method: Method, task: _Task, now: _Progress) -> _Progress:
+    """Also judges the step by a derivative, which can change fast while the values rest."""
+
+    def step(field: Traced, state: Any) -> Any:
+        return _take(method, task._replace(field=field), now._replace(state=state), h)
+
+    h, given = jnp.minimum(now.h, now.remaining), jax.tree.map(jnp.asarray, (task.field, now.state))
+    leaves, structure = jax.tree.flatten(given)
+    nudged = jax.tree.unflatten(structure, map(_nudge, leaves, itertools.count()))
+    values, slopes = jax.jvp(step, given, nudged)
+    of_slopes = _error_ratio(method, task, nudged[1], *slopes) / 10
+    ratio = jnp.maximum(_error_ratio(method, task, now.state, *values), jnp.nan_to_num(of_slopes))
+    return _judged(method, now, h, values[0], ratio)
+
+
+def _judged(method: Method, now: _Progress, h: Array, after: Any, ratio: Array) -> _Progress:
+    ratio = jnp.where(_in_range(after), ratio, jnp.inf)
     # No step is accurate, relatively, across a jump into an empty component: pass it with the
     # shortest.
     accepted = (ratio <= 1) | ((h <= _SHORTEST_STEP) & (ratio < jnp.inf))
@@ -108,7 +145,7 @@ def _attempt(method: Method, task: _Task, now: _Progress) -> _Progress:
 
 def _smooth_attempt(method: Method, task: _Task, now: _Progress) -> _Progress:
     """Takes an accepted step again, so that no derivative passes through a rejected one's NaN."""
-    judged = lax.stop_gradient(_attempt(method, *lax.stop_gradient((task, now))))
+    judged = lax.stop_gradient(_probing_attempt(method, *lax.stop_gradient((task, now))))
     h = jnp.where(now.h < now.remaining, lax.stop_gradient(now.h), now.remaining)
     h = jnp.where(judged.remaining < now.remaining, h, 0)
     remaining = jnp.where(jnp.isnan(judged.remaining), jnp.nan, now.remaining - h)
@@ -121,11 +158,11 @@ def adaptive(
     state: Any,
     duration: Array,
     rtol: Any = RELATIVE_TOLERANCE,
-    atol: Any = None,
+    atol: Any = ABSOLUTE_TOLERANCE,
     method: Method = EXPLICIT,
 ) -> Any:
     """Steps of whatever length holds the error of every component within the tolerances."""
-    task = _Task(field, start, duration, rtol, method.atol if atol is None else atol)
+    task = _Task(field, start, duration, rtol, atol)
     end = repeat(
         lambda _, now: now.remaining > 0,
         functools.partial(_attempt, method),
@@ -154,8 +191,7 @@ def _piece(pieces: _Pieces, carry: tuple[Array, Any], smooth: bool = False) -> t
     until = jnp.where(after < pieces.end, after, pieces.end)
     state = pieces.integrate(field, now, state, until - now)
     if smooth and switches.exist:  # a later switch means more of the slope before it
-        shift, slopes = switches.shift(before, after), (field(before, state), field(after, state))
-        state = jax.tree.map(lambda x, a, b: x + (a - b) * shift, state, *slopes)
+        state = jax.tree.map(jnp.add, state, switches.delayed(before, after, state))
     return until, state
 
 

@@ -59,22 +59,22 @@ def classical(field: Field, t: Array, state: Any, h: Array) -> Any:
 
 
 class Method(NamedTuple):
-    """A step that also estimates its own error, and the tolerances that suit it."""
+    """A step that also gives differences from cruder ones, and the error that those imply."""
 
-    step: Callable[[Field, Array, Any, Array], tuple[Any, Any]]
-    order: int  # of that estimate in the step's length
-    atol: float
+    step: Callable[[Field, Array, Any, Array], tuple[Any, list[Any]]]
+    error: Callable[..., Array]
+    order: int  # of that error in the step's length
 
 
-def _dormand_prince(field: Field, t: Array, state: Any, h: Array) -> tuple[Any, Any]:
+def _dormand_prince(field: Field, t: Array, state: Any, h: Array) -> tuple[Any, list[Any]]:
     from scipy.integrate import DOP853  # slow to import, and only this needs it
 
-    def blend(fifth: Array, third: Array) -> Array:
-        return fifth**2 * lax.rsqrt(fifth**2 + 0.01 * third**2 + 1e-290)
-
     after, slopes = _runge_kutta(DOP853, lambda *at: in_one_loop(field(*at)), t, state, h)
-    errors = [_weighted(weights, slopes, h) for weights in (DOP853.E5, DOP853.E3)]
-    return after, jax.tree.map(blend, *errors)
+    return after, [_weighted(weights, slopes, h) for weights in (DOP853.E5, DOP853.E3)]
+
+
+def _blend(fifth: Array, third: Array) -> Array:
+    return fifth**2 * lax.rsqrt(fifth**2 + 0.01 * third**2 + 1e-290)
 
 
 def _extrapolation_weights(counts: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ def _extrapolation_weights(counts: np.ndarray) -> np.ndarray:
     return np.array([np.prod([n / (n - other) for other in counts if other != n]) for n in counts])
 
 
-def _linearly_implicit(field: Field, t: Array, state: Any, h: Array) -> tuple[Any, Any]:
+def _linearly_implicit(field: Field, t: Array, state: Any, h: Array) -> tuple[Any, list[Any]]:
     start, unravel = ravel_pytree(state)
 
     def clipped(x: Array) -> Array:
@@ -96,28 +96,29 @@ def _linearly_implicit(field: Field, t: Array, state: Any, h: Array) -> tuple[An
     by_time, jacobian = jax.jacfwd(slope, (0, 1))(t, start)
     by_time, jacobian = (jnp.where(jnp.isfinite(x), x, 0) for x in (by_time, jacobian))
 
+    # Rows are scaled by their own size, so that pivoting spills no rounding error into tiny counts.
+    sizes = lax.stop_gradient(start + h * jnp.abs(slope(t, start)) + 1e-100)
+
     def change_in(count: Array) -> Array:
         small = h / count
-        factors = lu_factor(jnp.eye(len(start)) - small * jacobian)
+        factors = lu_factor((jnp.eye(len(start)) - small * jacobian) / sizes[:, None])
 
         def substep(change: Array, index: Array) -> tuple[Array, None]:
             now, x = t + small * jnp.minimum(index, count - 1), start + change * (index < count)
-            more = lu_solve(factors, small * (slope(now, x) + small * by_time))
+            more = lu_solve(factors, small * (slope(now, x) + small * by_time) / sizes)
             return jnp.where(index < count, change + more, change), None
 
         return lax.scan(substep, jnp.zeros_like(start), jnp.arange(len(_SUBSTEPS)))[0]
 
     changes = jax.vmap(change_in)(jnp.asarray(_SUBSTEPS))
     best = _extrapolation_weights(_SUBSTEPS) @ changes
-    error = jnp.abs(best - _extrapolation_weights(_SUBSTEPS[1:]) @ changes[1:])
+    error = best - _extrapolation_weights(_SUBSTEPS[1:]) @ changes[1:]
     below_zero = clipped(-(start + best))  # dropped, but only if it passes as an error
-    return unravel(clipped(start + best)), unravel(error + below_zero)
+    return unravel(clipped(start + best)), [unravel(error), unravel(below_zero)]
 
 
-# The absolute tolerance is next to nothing, because an epidemic can regrow from any trough.
-EXPLICIT = Method(_dormand_prince, 8, atol=1e-40)
+EXPLICIT = Method(_dormand_prince, _blend, 8)
 """Dormand and Prince's method of order 8, with the error estimate of Hairer's DOP853."""
 
-# Solving linear systems mixes rounding errors between components, so this needs a real one.
-STIFF = Method(_linearly_implicit, 6, atol=1e-16)
+STIFF = Method(_linearly_implicit, lambda a, b: jnp.abs(a) + jnp.abs(b), 6)
 """The linearly implicit Euler method, extrapolated to order 6 (Deuflhard 1985)."""

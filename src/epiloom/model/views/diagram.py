@@ -117,7 +117,7 @@ def diagram(model: "Model") -> str:
             a, b = centres[source], centres[target]
             hops = max(abs(x - y) for x, y in zip(grid[source], grid[target], strict=True))
             bow = 110 + 25 * hops if hops > 1 else 40 * ((target, source) in groups)
-            side = (b - a) / abs(b - a) * (1j if hops > 1 else -1j)
+            side = (b - a) / abs(b - a) * (1j if hops > 1 or a.real == b.real else -1j)
             bend = (a + b) / 2 + side * bow * (1.4 if hops > 1 else 1)
             start, end = _edge(a, bend, width), _edge(b, bend, width)
             canvas.arrow(start, bend, end, colour)
@@ -130,9 +130,10 @@ def diagram(model: "Model") -> str:
                 canvas.text(top + 8 - (29 + 13 * line) * 1j, name, _FAINT)
         else:
             centre = centres[source or target or ""]
-            near = centre + (_HEIGHT / 2 * 1j if source else -width / 2 - _HEIGHT / 2 * 1j)
-            far = near + (24j if source else -20 - 20j)
+            vertical = 1j if source else -1j
+            near = centre - width / 2 + 4 + _HEIGHT / 2 * vertical
+            far = near - 18 + 18 * vertical
             start, end = (near, far) if source else (far, near)
             canvas.arrow(start, (start + end) / 2, end, _FAINT)
-            canvas.text(far + (9j if source else -9j - _LETTER * len(label) / 3), label, _FAINT)
+            canvas.text(far + 9 * vertical - _LETTER * len(label) / 3, label, _FAINT)
     return canvas.finished("The model's compartments and flows")

@@ -1,0 +1,27 @@
+"""What a model is allowed to say, but more often says by a slip."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from epiloom.model.model import Model
+
+
+def doubts(model: "Model") -> Iterator[str]:
+    structure, step = model.resolved.structure, model.step or 1.0
+    for name in [*model.priors, *model.latents]:
+        if name in structure.unread:
+            yield f"Nothing reads {name}, so the data can say nothing of it. Use it, or remove it."
+    for mean in (stream.mean for stream in structure.streams):
+        if mean.reads <= structure.fixed:
+            yield f"{mean.place} does not read count, so it ignores what the observation counts."
+    for flow in structure.flows if model.dynamics == "discrete" else ():
+        if not flow.flow:  # between stages, each of which lasts at least a step
+            hazard = step * np.max(model.resolved.at_start(model.origin, False).rate(flow))
+            if hazard > 0 and (excess := hazard / -np.expm1(-hazard) - 1) > 0.1:
+                yield (
+                    f"With a step of {step:g}, the stay in {flow.source} is {excess:.0%} longer "
+                    "than its mean, since people move once a step. Shorten the step."
+                )
