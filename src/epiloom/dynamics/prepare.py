@@ -14,10 +14,12 @@ from epiloom.dynamics.faults import explain
 from epiloom.dynamics.movers import adaptive_ode, mover_of
 from epiloom.dynamics.schedule import Schedule, make_schedule, substeps
 from epiloom.dynamics.step_check import sound_step
-from epiloom.dynamics.system import Numbers, System
+from epiloom.dynamics.system import BEGINNING, Numbers, System
 from epiloom.errors import InputError
 from epiloom.model.model import Model
 from epiloom.model.scope import Scope
+from epiloom.numerics.batch import width
+from epiloom.numerics.loops import require_room
 from epiloom.state_space import Fault, StateSpace
 
 Seen = Mapping[str, np.ndarray]
@@ -87,4 +89,8 @@ def prepare(
         steps = jax.tree.map(lambda *parts: np.concatenate(parts), *earlier, schedule.steps)
         parts = substeps(schedule.steps.duration, sound_step(model, system, stated, steps))
         schedule = replace(schedule, steps=schedule.steps._replace(substeps=parts))
-    return Prepared(_state_space(system), without_stale(resolved, stated, varying), schedule)
+    numbers = without_stale(resolved, stated, varying)
+    if model.initialise and model.initialise.method == "equilibrium" and BEGINNING not in numbers:
+        jacobians = 4 * width(stated[BEGINNING]) ** 2 * model.filter.particles
+        require_room("initialise", jacobians, "Use fewer particles, or a spin-up.")
+    return Prepared(_state_space(system), numbers, schedule)

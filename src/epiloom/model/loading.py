@@ -10,7 +10,8 @@ from typing import Any
 from epiloom.data.files import read_text
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
-from epiloom.model.joining import Description, axes_in, joined, pinned, renamed, require_no_copies
+from epiloom.model.descriptions import Description, pinned, renamed
+from epiloom.model.joining import joined, require_no_copies
 from epiloom.model.model import Model
 from epiloom.model.templates import written_out
 from epiloom.settings import Section
@@ -74,8 +75,7 @@ def _whole(parts: list[Description]) -> Description:
     if len(parts) == 1:
         return parts[0]
     try:
-        own = [pinned(part, axes) if (axes := axes_in(part)) else part for part in parts[1:]]
-        return functools.reduce(joined, own, parts[0])
+        return functools.reduce(joined, map(pinned, parts[1:]), parts[0])
     except (AttributeError, TypeError):
         raise InputError("include", "a file has a value where a table belongs.") from None
 

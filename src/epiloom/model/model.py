@@ -11,9 +11,10 @@ from epiloom.data.fields import MomentField
 from epiloom.data.series import DataSettings
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
+from epiloom.model.descriptions import pinned, renamed
 from epiloom.model.doubts import doubts
 from epiloom.model.fields import Days, Value, ValueField, as_value
-from epiloom.model.joining import axes_in, joined, pinned, renamed, require_no_copies
+from epiloom.model.joining import joined, require_no_copies
 from epiloom.model.parts import (
     Array,
     Distances,
@@ -152,8 +153,7 @@ class Model(Section):
         if name in description.get(key, ()) if name else key in description:
             place = ".".join(filter(None, [key, name]))
             raise InputError(place, "is there already, and would be lost. Change it with set.")
-        if key != "stages" and (axes := axes_in(description)):
-            description = pinned(description, axes)
+        description = description if key == "stages" else pinned(description)
         description[key] = {**description.get(key, {}), name: part} if name else part
         return Model(**description)
 
@@ -193,7 +193,7 @@ class Model(Section):
         if not isinstance(other, Model):
             raise InputError("other", f"should be a Model, but is {other!r:.60}.")
         parts = [self.to_dict(), renamed(other.to_dict(), rename or {})]
-        model = Model(**joined(*(pinned(x, axes) if (axes := axes_in(x)) else x for x in parts)))
+        model = Model(**joined(*map(pinned, parts)))
         require_no_copies(model, parts)
         return model
 

@@ -1,58 +1,28 @@
 """Checks a model's parts against each other, and separates its structure from its numbers."""
 
 import ast
-import math
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from epiloom.errors import TOP_LEVEL, InputError, require_known
-from epiloom.model.axes import PRIME, primed
-from epiloom.model.expressions import (
-    FINITE,
-    NON_NEGATIVE,
-    POSITIVE,
-    PROPORTION,
-    WHOLE,
-    Constant,
-    Expression,
-    Quantity,
-    Range,
-)
-from epiloom.model.fields import MOST_AXES, Block, Value
-from epiloom.model.formula import Formula, parse
-from epiloom.model.histories import WANING, Histories
+from epiloom.model.axes import primed
+from epiloom.model.formula import Formula
 from epiloom.model.infection import Infection, find_infection
-from epiloom.model.layout import Layout
-from epiloom.model.mixing import regrouped_population
-from epiloom.model.movements import Movements
 from epiloom.model.names import REST, check_names
-from epiloom.model.parts import MOST_CELLS, Latent, Observation, require_distinct
-from epiloom.model.priors import Prior, stated_value
-from epiloom.model.reader import Reader
+from epiloom.model.parts import require_distinct
+from epiloom.model.resolver import flow_names, structure_of
 from epiloom.model.scope import Scope
-from epiloom.model.shares import Spread, shares_name
-from epiloom.model.strata import STRAIN, levels_of
+from epiloom.model.strata import levels_of
 from epiloom.model.structure import (
-    UNIT_R0,
-    Axis,
-    Beginning,
-    Compartment,
-    Definition,
-    Process,
-    Stream,
     Structure,
-    stage_axis,
 )
 from epiloom.numerics.matrices import Matrix
 
 if TYPE_CHECKING:
     from epiloom.model.model import Model
-
-_MEDIAN_RANGE = {"log": POSITIVE, "logit": PROPORTION, "identity": FINITE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,186 +55,6 @@ class Resolved:
         return scope.at_medians().also(scope.initial_counts() | {"t": np.float64(time)})
 
 
-class _Resolver:
-    def __init__(self, model: "Model") -> None:
-        self.model, self.layout = model, Layout(model)
-        self.axes = tuple(self.layout.levels)
-        stages = {
-            stage_axis(name): tuple(str(stage + 1) for stage in range(stages.count))
-            for name, stages in model.stages.items()
-            if stages.count > 1
-        }
-        self.reader = Reader(self.layout.levels | stages, [*model.compartments, *model.latents])
-        self.state = self.reader.state
-        strains = model.strains
-        self.histories = Histories(strains, self.reader) if strains and strains.memory else None
-        cells = sum(
-            math.prod(len(self.reader.levels[a]) for a in self.cells(c)) for c in model.compartments
-        )
-        if cells > MOST_CELLS or len(self.axes) > MOST_AXES:
-            problem = f"the limits are {MOST_AXES} axes and {MOST_CELLS:,} cells."
-            raise InputError("strata", f"{problem} Merge some levels.")
-
-    def cells(self, name: str) -> tuple[str, ...]:
-        stage = stage_axis(name)
-        return (*[stage] * (stage in self.reader.levels), *self.layout.axes[name])
-
-    def per(self, place: str, axes: tuple[str, ...]) -> tuple[str, ...]:
-        require_known(f"{place}.per", "axis", axes, self.axes)
-        require_distinct(f"{place}.per", axes)
-        return axes
-
-    def define(self) -> None:
-        for name, value in self.model.parameters.items():
-            if isinstance(value, Prior):
-                self.define_estimated(name, value)
-            else:
-                self.reader.define(f"parameters.{name}", name, value, self.axes)
-        for name, array in self.model.arrays.items():
-            if any(axis.endswith(2 * PRIME) for axis in primed(array.axes)):
-                raise InputError(f"arrays.{name}.axes", "can have an axis at most twice.")
-            self.reader.define(f"arrays.{name}.values", name, array.values, primed(array.axes))
-        for name, distances in self.model.distances.items():
-            self.reader.define_distances(name, distances)
-        for axis, levels in self.reader.levels.items():
-            if (shares := self.shares(axis, len(levels))) is not None:
-                self.reader.define(shares_name(axis), shares_name(axis), shares, (axis,))
-        for definition in self.reader.definitions.values():
-            place, expression = definition.place, definition.expression
-            reads = self.reader.reach(place, expression, (definition.name,))
-            self.reader.require_only(place, reads, self.state)
-
-    def define_estimated(self, name: str, prior: Prior) -> None:
-        place = f"parameters.{name}"
-        axes = self.per(place, prior.per)
-        shape = [len(self.layout.levels[axis]) for axis in axes]
-        value = stated_value(name, self.model.parameters)
-        self.reader.numbers[name] = np.full(shape, value)
-        self.reader.definitions[name] = Definition(name, place, Constant(name, axes, prior.parents))
-
-    def shares(self, axis: str, size: int) -> Value | None:
-        if stratum := self.model.strata.get(axis):
-            regroup = stratum.regroup if stratum.shares is None else None
-            return regrouped_population(f"strata.{axis}", regroup) if regroup else stratum.shares
-        return None if axis == STRAIN else Block(np.arange(size) == 0)  # naive, or a first stage
-
-    def spread(self, total: Expression, axes: Collection[str], strict: bool) -> Expression:
-        """A number of people, divided by the shares of each of these axes that it lacks."""
-        shared = tuple(axis for axis in axes if shares_name(axis) in self.reader.definitions)
-        needed = tuple(axis for axis in axes if strict and axis in self.model.strata)
-        advice = "Give a number for each level, or give strata.{} its shares."
-        whole = self.model.moves_whole_people
-        return Spread(total, (), shared, needed, advice, whole) if shared or needed else total
-
-    def fixed(self, quantities: Collection[Quantity]) -> frozenset[str]:
-        reader = self.reader
-        places = [quantity.place for quantity in quantities if not quantity.reads & reader.changing]
-        return frozenset(["pi", UNIT_R0, *places]) | {
-            name
-            for name, definition in reader.definitions.items()
-            if not reader.reach(definition.place, definition.expression) & reader.changing
-        }
-
-    def axis(self, name: str) -> Axis:
-        stratum = self.model.strata.get(name)
-        return Axis(name, self.reader.levels[name], bool(stratum and stratum.mixed_by))
-
-    def compartment(self, name: str) -> Compartment:
-        place, value, cells = f"initial.{name}", self.model.initial.get(name, 0.0), self.cells(name)
-        allowed = WHOLE if self.model.moves_whole_people else NON_NEGATIVE
-        masks = (self.histories.novel,) if self.histories and name in self.layout.carriers else ()
-        axes, rest = cells, None
-        if value == REST:
-            if "population" not in self.reader.definitions:
-                raise InputError(place, "needs a parameter or an array named population.")
-            axes = self.layout.population
-            rest = self.spread(parse("count"), [a for a in cells if a not in axes], strict=True)
-            place, value = f"{place}, the population", "population"
-        total = self.reader.expression(place, value, self.layout.axes[name])
-        initial = self.reader.placed(place, self.spread(total, axes, bool(rest)), axes, allowed)
-        if rest:
-            initial = replace(
-                initial, reads=initial.reads | self.reader.reach(place, rest) - {"count"}
-            )
-        return Compartment(name, cells, initial, masks, rest)
-
-    def beginning(self) -> Beginning | None:
-        if not (stated := self.model.initialise):
-            return None
-        if stated.method != "growing":
-            return Beginning(stated.method, stated.days, None, None)
-        streams, key, stream = list(self.model.observations), "incidence", None
-        if stated.incidence is None:
-            if not stated.observation and len(streams) != 1:
-                raise InputError("initialise", "needs an incidence, or the name of an observation.")
-            key, stream = "scale", stated.observation or streams[0]
-            require_known("initialise.observation", "observation", [stream], streams)
-        size = self.reader.quantity(
-            f"initialise.{key}", getattr(stated, key), self.axes, NON_NEGATIVE
-        )
-        return Beginning(stated.method, None, size, stream)
-
-    def latent(self, name: str, latent: Latent) -> Process:
-        place = f"latents.{name}"
-        axes = self.per(place, latent.per)
-
-        def fixed(key: str, allowed: Range) -> Quantity:
-            return self.reader.quantity(f"{place}.{key}", getattr(latent, key), axes, allowed)
-
-        sigma = fixed("sigma", NON_NEGATIVE)
-        return Process(
-            name=name,
-            axes=axes,
-            link=latent.link,
-            median=fixed("median", _MEDIAN_RANGE[latent.link]),
-            tau=fixed("tau", POSITIVE),
-            sigma=sigma,
-            initial_sd=sigma if latent.initial_sd is None else fixed("initial_sd", NON_NEGATIVE),
-        )
-
-    def stream(self, name: str, seen: Observation) -> Stream:
-        place = f"observations.{name}"
-        require_known(f"{place}.flow", "flow", seen.flow, _flow_names(self.model))
-        for key in ("compartment", "occupancy"):
-            require_known(
-                f"{place}.{key}", "compartment", getattr(seen, key), self.model.compartments
-            )
-        axes = self.per(place, seen.per)
-
-        def noise(key: str, allowed: Range) -> Quantity:
-            value = getattr(seen, key)
-            return self.reader.quantity(
-                f"{place}.{key}", value, axes, allowed, self.reader.changing
-            )
-
-        delay = None
-        if seen.delay:
-            delay = self.reader.quantity(
-                f"{place}.delay.mean", seen.delay.mean, axes, POSITIVE, self.state
-            )
-        rate, common = None, self.layout.common(seen.compartment)
-        if seen.rate is not None:
-            rate = self.reader.changing_quantity(f"{place}.rate", seen.rate, common)
-        return Stream(
-            name=name,
-            axes=axes,
-            flows=seen.flow,
-            sampled=seen.compartment,
-            occupied=seen.occupancy,
-            sampling_rate=rate,
-            stages=seen.delay.stages if seen.delay else 0,
-            delay=delay,
-            mean=noise("mean", NON_NEGATIVE),
-            noise=seen.noise,
-            dispersion=None if seen.dispersion is None else noise("dispersion", POSITIVE),
-        )
-
-
-def _flow_names(model: "Model") -> list[str]:
-    wanes = model.strains and model.strains.waning is not None
-    return [*model.flows, *[WANING] * bool(wanes)]
-
-
 def _check_outline(model: "Model") -> None:
     require_distinct("compartments", model.compartments)
     kinds = (
@@ -278,7 +68,7 @@ def _check_outline(model: "Model") -> None:
         "observations",
     )
     axes = list(levels_of(model.strata, model.strains))
-    implied = {"strata": axes, "flows": _flow_names(model)}
+    implied = {"strata": axes, "flows": flow_names(model)}
     check_names({kind: list(getattr(model, kind)) for kind in kinds} | implied)
     require_known("stages", "compartment", model.stages, model.compartments)
     if len(rest := [name for name, value in model.initial.items() if value == REST]) > 1:
@@ -319,28 +109,10 @@ def _check_values(resolved: Resolved) -> None:
 def resolve(model: "Model") -> Resolved:
     """The structure and numbers of a model, or the first fault in it."""
     _check_outline(model)
-    resolver = _Resolver(model)
-    resolver.define()
-    layout = resolver.layout
-    structure = Structure(
-        axes=tuple(map(resolver.axis, resolver.reader.levels)),
-        population_axes=layout.population,
-        mode_axes=tuple(
-            a for a in layout.levels if a in layout.population or (a == STRAIN and model.strains)
-        ),
-        compartments=tuple(map(resolver.compartment, model.compartments)),
-        definitions=tuple(resolver.reader.definitions.values()),
-        latents=tuple(resolver.latent(*item) for item in model.latents.items()),
-        flows=tuple(Movements(layout, resolver.reader, resolver.histories)),
-        streams=tuple(resolver.stream(*item) for item in model.observations.items()),
-        beginning=resolver.beginning(),
-        shows_R=model.R_effective,
-        fixed=frozenset(),
-    )
+    structure, numbers = structure_of(model)
     _check_streams(structure)
-    structure = replace(structure, fixed=resolver.fixed(structure.quantities))
     for name in structure.unread & {"step", "start", "dynamics"}:
         raise InputError(f"parameters.{name}", TOP_LEVEL)
-    resolved = Resolved(structure, resolver.reader.numbers)
+    resolved = Resolved(structure, numbers)
     _check_values(resolved)
     return resolved
