@@ -207,7 +207,8 @@ def test_a_malformed_list_is_named_and_under_jit_gives_nan(column, values, messa
     ],
 )
 def test_an_invalid_rate_is_named_and_under_jit_gives_nan(rate, time):
-    model = Process([lambda t, x: rate(t)], DECAY, [[0, 0], [2, 0]], 5, end_time=3)
+    rates = [lambda t, x: jnp.array([0, rate(t)])]
+    model = Process(rates, DECAY, [[2, 0], [2, 0]], 5, end_time=3)
     nothing = EventList(np.array([np.inf]), np.array([1]), np.array([0]))
     for message in [refusal(model.sample, seed=0), refusal(model.log_prob, nothing)]:
         assert message.startswith(f"the rate of transition 0, unit 1, t = {time}")
