@@ -113,8 +113,9 @@ def _linearly_implicit(field: Field, t: Array, state: Any, h: Array) -> tuple[An
     changes = jax.vmap(change_in)(jnp.asarray(_SUBSTEPS))
     best = _extrapolation_weights(_SUBSTEPS) @ changes
     error = best - _extrapolation_weights(_SUBSTEPS[1:]) @ changes[1:]
-    below_zero = clipped(-(start + best))  # dropped, but only if it passes as an error
-    return unravel(clipped(start + best)), [unravel(error), unravel(below_zero)]
+    end = clipped(start + best)
+    below_zero = end - (start + best)  # dropped, but only if it passes as an error
+    return unravel(end), [unravel(error), unravel(below_zero)]
 
 
 EXPLICIT = Method(_dormand_prince, _blend, 8)
