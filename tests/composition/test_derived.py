@@ -49,7 +49,7 @@ CASES = {
         radius(BETA * CONTACTS * SHARES[:, None] / SHARES / [0.3, 0.1]),
     ),
     "strains": lambda: (
-        seir().with_strains(["a", "b"], 0.5).set(gamma={"a": 0.3, "b": 0.2}),
+        seir(initial={"S": 9e5}).with_strains(["a", "b"], 0.5).set(gamma={"a": 0.3, "b": 0.2}),
         [3, 4.5],
     ),
     "places that never meet": lambda: (sir().stratify("place", 2).set(beta=[0.4, 0.1]), [2, 0.5]),
@@ -119,6 +119,27 @@ CASES = {
         ),
         6 * 0.2 / (2 * 0.75),
     ),
+    "shedding into the next place's water": lambda: (
+        epiloom.Model(
+            compartments=["S", "I", "W"],
+            strata={"place": {"levels": 2}},
+            arrays={"C": {"axes": ["place", "place"], "values": CONTACTS}},
+            initial={"S": [10, 40]},
+            flows={
+                "drink": {"from": "S", "to": "I", "rate": "W / 100"},
+                "cure": {"from": "I", "to": "S", "rate": 0.2},
+                "shed": {"to": "W", "rate": "C @ I"},
+                "decay": {"from": "W", "rate": 0.5},
+            },
+        ),
+        radius(np.diag([10, 40]) @ CONTACTS / 10),
+    ),
+    "vaccination into an empty level": lambda: (
+        sir()
+        .stratify("dose", 2, shares=[1, 0], mixing="proportionate")
+        .with_flows(jab={"along": "dose", "rate": 0.1}),
+        2,
+    ),
     "reinfection and crowded care": lambda: (
         custom(
             "S I R",
@@ -136,6 +157,58 @@ CASES = {
 def test_R0_has_its_closed_form(case):
     model, expected = CASES[case]()
     np.testing.assert_allclose(epiloom.reproduction_number(model), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        "(t > 100) * (t < 110) * I / (S + I + R)",
+        "where(t < 5, 0, I / (S + I + R))",
+        "min(I / (S + I + R), 0.1)",
+        "off * I / (S + I + R)",
+        "(1 - on) * I / (S + I + R)",
+        "I / N * (1 + R / N)",
+        "I / N * (I > 10)",
+        lambda t, S, I, R: (t > 5) * I / (S + I + R),  # noqa: E741
+    ],
+)
+def test_the_infected_are_found_though_a_rate_is_off_or_flat_at_the_start(rate):
+    flows = {
+        "infection": {"from": "S", "to": "I", "rate": rate},
+        "admission": {"from": "I", "to": "H", "rate": 0.1},
+        "intensive": {"from": "H", "to": "U", "rate": "0.05 * (U < 500)"},
+        "discharge": {"from": ["I", "H", "U"], "to": "R", "rate": 0.2},
+        "jab": {"from": "S", "to": "V", "rate": "min(100 / (S + R), 0.05)"},
+    }
+    model = sir(compartments=[*"SIHURV"], parameters={"off": 0, "on": 1}, flows=flows)
+    infection = model.resolved.infection
+    assert (infection.flows, infection.infected) == (("infection",), ("I",))
+
+
+def test_the_effective_R_is_the_average_of_a_capped_or_cautious_epidemic():
+    capped = sir(R_effective=True).set(
+        {"flows.infection": {"from": "S", "to": "I", "rate": "min(0.5 * I / (S + I + R), 0.02)"}}
+    )
+    run = epiloom.simulate(capped, 30, every=10).isel(draw=0)
+    np.testing.assert_allclose(
+        run["R_effective"], np.minimum(0.5 / 1000, 0.02 / run["I"]) * run["S"] / 0.2
+    )
+    cautious = sir(R_effective=True).stratify("age", 2, contacts=CONTACTS, shares=SHARES)
+    scaled = {"from": "S", "to": "I", "by": "I", "R0": "3 * exp(-sum(I) / 20)"}
+    end = epiloom.simulate(cautious.set({"flows.infection": scaled}), 20).isel(draw=0, time=-1)
+    left = radius(CONTACTS * (end["S"].values / (1000 * SHARES))[:, None]) / radius(CONTACTS)
+    assert end["R_effective"] == pytest.approx(3 * np.exp(-float(end["I"].sum()) / 20) * left)
+
+
+def test_an_R0_that_cannot_be_met_or_that_cancels_a_rate_is_refused():
+    scaled = {"from": "S", "to": "I", "by": "I", "R0": 2}
+    model = sir().stratify("place", 2, contacts=CONTACTS, shares=[1, 0])
+    model = model.with_flows(move={"along": "place", "rate": 0.001})
+    assert epiloom.reproduction_number(model) == np.inf
+    assert "starts empty" in refusal(epiloom.simulate, model.set({"flows.infection": scaled}))
+    model = sir().with_strains(["a", "b"], "complete")
+    model = model.set({"flows.infection": scaled | {"rate": {"a": 1, "b": 1.5}}})
+    assert "rate: would have no effect" in refusal(epiloom.simulate, model)
 
 
 def test_R0_and_growth_of_weakly_coupled_places_match_dense_eigenvalues():
@@ -218,6 +291,20 @@ def test_vaccination_shows_in_the_disease_free_equilibrium_and_its_R():
     assert epiloom.reproduction_number(model, "disease-free") == pytest.approx(
         float(epiloom.reproduction_number(model)) / 4
     )
+
+
+@pytest.mark.parametrize(("fading", "protected"), [(0, 400), (0.01, 0)])
+def test_an_equilibrium_keeps_the_vaccinated_unless_they_leave(fading, protected):
+    flows = {
+        "jab": {"from": "S", "to": "V", "rate": "0.01 * (t > 100)"},
+        "fading": {"from": "V", "to": "S", "rate": fading},
+    }
+    initial = {"S": 600, "V": 400} if protected else {"V": 1000}
+    found = epiloom.equilibrium(
+        seir(template="SIS", compartments=["V"], flows=flows, initial=initial)
+    )
+    expected = [1000 / 3, 2000 / 3 - protected, protected]
+    np.testing.assert_allclose(found.to_array(), expected, rtol=1e-6, atol=1e-6)
 
 
 def test_a_missing_equilibrium_is_refused():

@@ -71,6 +71,14 @@ def test_exits_share_the_last_stage_and_other_flows_leave_every_stage():
         np.testing.assert_allclose([run["recovery"], run["fatal"]], through * np.array([0.8, 0.2]))
 
 
+def test_an_exit_that_other_compartments_share_must_be_named():
+    model = sir(compartments=[*"SIRH"], initial={"I": 1}).set({"flows.recovery.from": ["I", "H"]})
+    model = model.with_flows(admission={"from": "I", "to": "H", "rate": 0.05})
+    assert "flows.recovery leaves other compartments too" in refusal(model.with_stages, "I", 4)
+    staged = model.with_stages("I", 4, exits=["recovery", "admission"])
+    assert end(staged, 300)["admission"] == pytest.approx(0.2)
+
+
 def test_stages_are_the_chain_written_by_hand_in_discrete_time_too():
     by_hand = sir(
         compartments=["S", "I", "J", "R"],
@@ -146,6 +154,7 @@ def test_immune_history_is_the_ode_over_sets_of_strains(name, history):
     np.testing.assert_allclose(run["S"] + (run["R"] if name == "SIR" else 0), expected[0], 1e-6)
 
 
+@pytest.mark.slow
 def test_a_composed_models_sampler_agrees_with_its_density():
     model = template("SIRS", dynamics="discrete", initial={"S": 40, "I": 4}).with_strains(3, 0.5)
     model = model.stratify("age", 2, mixing="proportionate").stratify("place", 2)
@@ -169,6 +178,26 @@ def test_a_composed_models_sampler_agrees_with_its_density():
 )
 def test_strains_refuse_a_flow_that_they_would_duplicate(flows, message):
     assert message in refusal(sir().with_flows(**flows).with_strains, 2, 0.5)
+
+
+def test_strains_keep_the_recovered_and_never_guess_their_immunity():
+    for initial in {"S": 590, "I": 5, "R": 400}, {"S": 590, "I": 5, "R": "rest"}:
+        model = template("SIRS", initial=initial, parameters=RATES | {"population": 1000})
+        start = epiloom.simulate(model.with_strains(2, "complete"), 1).isel(draw=0, time=0)
+        np.testing.assert_allclose([start["I"], start["R"]], [[5, 5], [200, 200]])
+    for name, axis in [("SIRS", "strain"), ("SIR", "history")]:
+        model = template(name, initial={"S": 600, "R": 400})
+        assert f"each level of {axis}" in refusal(model.with_strains, 2, 0.9)
+    vaccinated = sir().with_flows(jab={"from": "S", "to": "R", "rate": 0.05})
+    assert "flows.jab: would protect nobody" in refusal(vaccinated.with_strains, 2, 0.9)
+
+
+def test_with_two_susceptible_compartments_the_model_says_how_the_recovered_are_infected():
+    leaky = {"breakthrough": {"from": "V", "to": "I", "by": "I", "rate": 0.04}}
+    model = sir(compartments=[*"SVIR"], flows=leaky | sir().flows)
+    assert "Add R to the from" in refusal(model.with_strains, 2, 0.2)
+    stated = model.set({"flows.infection.from": ["S", "R"]}).with_strains(2, 0.2)
+    np.testing.assert_allclose(end(stated)["R"], end(sir().with_strains(2, 0.2))["R"], rtol=1e-7)
 
 
 HOSPITAL = """
@@ -217,6 +246,10 @@ def test_a_join_that_would_lose_or_duplicate_something_names_it(hospital):
     arm = epiloom.Model(compartments=["S"], strata={"dose": {"levels": 2}})
     assert "initial.S: would be repeated in every level of dose" in refusal(sir().join, arm)
     assert sir().join(sir()) == sir()
+    again = sir(
+        flows={"again": {"from": "S", "to": "I", "by": ["R", "I"], "rate": 1}}, observations={}
+    )
+    assert "would duplicate" in refusal(sir().set({"flows.infection.by": ["I", "R"]}).join, again)
 
 
 def test_a_file_that_includes_itself_is_refused(tmp_path):

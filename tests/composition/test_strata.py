@@ -260,3 +260,21 @@ def test_a_pooled_lognormal_keeps_its_moments_and_is_saved(tmp_path):
     assert epiloom.forecast(fit, 1).states["R_effective"].mean() == pytest.approx(1.94, abs=0.03)
     loose = {"prior": "normal", "mean": 0.1, "sd": 1}
     assert "needs spread to be positive" in refusal(model.set, spread=loose)
+
+
+def test_a_rate_cannot_vary_by_an_axis_that_shares_divide_it_along():
+    model = sir().stratify("severity", ["mild", "severe"], compartments="I", shares=[9, 1])
+    same = {"mild": 0.4, "severe": 0.4}
+    assert "would be added up" in refusal(model.set, beta=same)
+    into = {"flows.infection.into": {"severity": [0.7, 0.3]}}
+    assert "would be added up" in refusal(model.set, into, beta=same)
+    assert "under [arrays.NAME]" in refusal(sir().stratify, "age", 2, shares="ages.csv")
+
+
+@pytest.mark.parametrize(("seeds", "places"), [(100, 52), (18, 10), (10, 10), (36, 18)])
+def test_a_few_whole_people_are_spread_along_every_axis(seeds, places):
+    model = sir(dynamics="discrete", initial={"I": seeds}).stratify("age", 18)
+    infected = model.stratify("place", places).resolved.at_start(0).given["I"]
+    assert infected.sum() == seeds
+    assert np.ptp(infected.sum(axis=1)) <= 1
+    assert infected.sum(axis=0).max() <= 2 * np.ceil(seeds / places)

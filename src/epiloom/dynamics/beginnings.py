@@ -52,19 +52,28 @@ def _untallied(structure: Structure) -> Transitions:
 def equilibrium(infection: Infection, known: Scope, time: Any, endemic: bool) -> Counts:
     """The steady state of the model's stated people, at the rates of one time."""
     structure, transitions = known.structure, _untallied(known.structure)
-    counts = susceptible(infection, known, wiring.with_hidden(known, known.initial_counts()))
-    if endemic:
-        for flow, own in zip(structure.flows, transitions.flows, strict=False):
-            if flow.name in infection.flows:
-                masks = [known[mask].along(flow.axes) for mask in flow.masks]
-                share = _SEEDED / math.prod(known.shape(flow.axes[: flow.fan]))
-                seeds = share * counts[flow.source or ""] * math.prod(masks)
-                counts = own.after(counts, jnp.broadcast_to(seeds, known.shape(flow.axes)))
-    else:
+    protected = [x for x, home in infection.homes if x != home and x in infection.spared]
+    counts = susceptible(infection, known, protected)
+
+    def at_rest(transitions: Transitions, counts: Counts) -> Counts:
+        field = vector_field(transitions, known, counts)
+        return steady_state(field, jnp.asarray(time, float), counts)
+
+    if protected or not endemic:
         closed = {flow.name for flow in structure.flows if flow.target in infection.infected}
         flows = tuple(flow for flow in transitions.flows if flow.name not in closed)
-        transitions = replace(transitions, flows=flows)
-    return steady_state(vector_field(transitions, known, counts), jnp.asarray(time, float), counts)
+        free = at_rest(replace(transitions, flows=flows), counts)
+        if not endemic:
+            return free
+        # There may be nobody to infect until protection has waned.
+        counts = {name: jnp.where(jnp.isnan(x), counts[name], x) for name, x in free.items()}
+    for flow, own in zip(structure.flows, transitions.flows, strict=False):
+        if flow.name in infection.flows:
+            masks = [known[mask].along(flow.axes) for mask in flow.masks]
+            share = _SEEDED / math.prod(known.shape(flow.axes[: flow.fan]))
+            seeds = share * counts[flow.source or ""] * math.prod(masks)
+            counts = own.after(counts, jnp.broadcast_to(seeds, known.shape(flow.axes)))
+    return at_rest(transitions, counts)
 
 
 def _spun_up(known: Scope, time: Any, days: float) -> Counts:

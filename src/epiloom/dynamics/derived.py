@@ -30,6 +30,10 @@ from epiloom.model.structure import UNIT_R0, Structure
 from epiloom.numerics.traced import traced
 
 MOST_CELLS_AT_EQUILIBRIUM = 10_000  # it takes a dense Jacobian
+_FINITE = (
+    "Check that the infected all recover or die, and that none moves to a level that starts empty "
+    "and that others meet."
+)
 
 
 def behaviour(resolved: Resolved) -> Hashable:
@@ -76,7 +80,7 @@ def rate_numbers(resolved: Resolved, origin: float) -> Numbers:
         numbers[UNIT_R0] = _at_stated(unit_R0, resolved, numbers)
         if np.isnan(numbers[UNIT_R0]).any():
             place = next(flow.R0.place for flow in resolved.structure.flows if flow.R0)
-            raise InputError(place, "cannot be met, since some of the infected stay so for ever.")
+            raise InputError(place, f"cannot be met, since R0 would be infinite. {_FINITE}")
     return numbers
 
 
@@ -144,9 +148,7 @@ _EQUILIBRIA = {kind: functools.partial(equilibrium, endemic=kind) for kind in (F
 
 def _found(values: Any, what: str) -> Any:
     if np.isnan(values).any():
-        raise InputError(
-            "flows", f"{what} was not found. Check that the infected all recover or die."
-        )
+        raise InputError("flows", f"{what} was not found. {_FINITE}")
     return values
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,10 +21,15 @@ from epiloom.model.infection import Infection
 from epiloom.model.scope import Scope
 from epiloom.model.shares import Spread, shares_name
 from epiloom.model.strata import HISTORY
+from epiloom.model.structure import Movement
+from epiloom.numerics.derivatives import nan_if_not
 from epiloom.numerics.perron import leading, occupancy
 
 _SLOWEST_EXIT = 1e-30  # stands for none, so that the stay is long but finite
 _ENDLESS = 1e20
+_FEW = 1e-12
+
+Rates = Callable[[Counts], Counts]
 
 
 class Blocks:
@@ -57,6 +62,32 @@ class Blocks:
         }
 
 
+def _feels(flow: Movement, members: Collection[str]) -> bool:
+    """Whether a rate that these compartments drive may be other than linear in them."""
+    reads = {name for one in (*flow.quantities, flow.R0) if one for name in one.reads}
+    return flow.source not in members and not reads.isdisjoint(members)
+
+
+def _averaged(rates: Rates, people: Counts, slopes: Rates, flows: Collection[str]) -> Rates:
+    """Slopes by which these people cause the whole of some rates.
+
+    Where incidence saturates or behaviour changes, each infective causes the average and not the
+    margin. It is shared among them as it would be if they were few.
+    """
+    early = jax.linearize(rates, jax.tree.map(lambda count: _FEW * count, people))[1]
+    now, without, shares = rates(people), rates(jax.tree.map(jnp.zeros_like, people)), early(people)
+
+    def averaged(more: Counts) -> Counts:
+        result, added = slopes(more), early(more)
+        for name in flows:
+            some = shares[name] > 0
+            each = (now[name] - without[name]) / jnp.where(some, shares[name], 1)
+            result[name] = jnp.where(some, each * added[name], result[name])
+        return result
+
+    return averaged
+
+
 class Linearised:
     """The flows of some further people in `members`, at the rates of a given state."""
 
@@ -74,22 +105,16 @@ class Linearised:
         axes_of = structure.cells_of
         self.blocks = Blocks(known, {name: axes_of[name] for name in members}, infection.separate)
         self.counts = counts = jax.tree.map(jnp.asarray, counts)
-        known = known.also({"N": known.also(wiring.present(structure, counts))["N"].values})
+        self._alive = known.also(wiring.present(structure, counts))["N"]
+        known = known.also({"N": self._alive.values})
         own = {name: counts[name] for name in members}
 
         def rates(own: Counts) -> Counts:
             return self.transitions.rates(jnp.asarray(time, float), counts | own, known)
 
         self.rates, self._slopes = jax.linearize(rates, own)
-        # Where incidence saturates, each infective causes the average and not the margin.
-        marginal, without = self._slopes(own), rates(jax.tree.map(jnp.zeros_like, own))
-        self._averaging = {}
-        for flow in structure.flows:
-            if flow.name in infection.flows and flow.quantities[0].reads & own.keys():
-                rate, margin = self.rates[flow.name], marginal[flow.name]
-                felt = margin > 1e-7 * rate
-                average = (rate - without[flow.name]) / jnp.where(felt, margin, 1)
-                self._averaging[flow.name] = jnp.where(felt, average, 1)
+        if crowded := [flow.name for flow in structure.flows if _feels(flow, own.keys())]:
+            self._slopes = _averaged(rates, own, self._slopes, crowded)
 
     def gains(self, more: Counts, by_infection: bool) -> Counts:
         """What each compartment gains a day, by new infections or else by all other flows."""
@@ -101,8 +126,7 @@ class Linearised:
             if flow.source in more:
                 flux = self.rates[flow.name] * more[flow.source]
             elif by_infection or not flow.source:
-                flux = slopes[flow.name] * self._averaging.get(flow.name, 1)
-                flux = flux * self.counts[flow.source] if flow.source else flux
+                flux = slopes[flow.name] * (self.counts[flow.source] if flow.source else 1)
             else:
                 continue
             for name, gain in flow.arrivals(flux):
@@ -120,6 +144,21 @@ class Linearised:
 
     def _gains(self, more: Array, by_infection: bool) -> Array:
         return self.blocks.packed(self.gains(self.blocks.unpacked(more), by_infection))
+
+    def _unbounded(self) -> Array:
+        """For each block, whether the infected move to an empty stratum that others meet.
+
+        Alone there, any number of them is a prevalence of 1, so nothing is linear.
+        """
+        structure, axes_of = self.scope.structure, self.blocks.axes_of
+        pooled = [axis.name for axis in structure.axes if axis.mixed_by == "mixing"]
+        met = self._alive.total([axis for axis in self._alive.axes if axis in pooled])
+        moves = {one.axis for f in structure.flows if f.source in axes_of for one in f.relabels}
+        if moves.isdisjoint(met.axes) or not any(flow.by for flow in structure.flows):
+            return jnp.zeros(self.blocks.shape[0], bool)
+        empty = self.blocks.packed({x: 1.0 * (met.along(axes) == 0) for x, axes in axes_of.items()})
+        days = occupancy(functools.partial(self._gains, by_infection=False), self._exits, 1 - empty)
+        return self._gains(days * empty, True).sum(axis=1) > 0
 
     def reproduction_number(self) -> Labelled:
         """The spectral radius of the next-generation matrix, on the cells that infection enters."""
@@ -141,7 +180,7 @@ class Linearised:
             return entered.packed({name: new[name].values for name in axes_of})
 
         value = leading(next_generation, entered.shape)[0]
-        return self._by_block(jnp.where(value > _ENDLESS, jnp.inf, value))
+        return self._by_block(jnp.where((value > _ENDLESS) | self._unbounded(), jnp.inf, value))
 
     def growing_mode(self) -> tuple[Labelled, Counts]:
         """The growth rate per day, and the counts that keep their proportions as they grow."""
@@ -149,6 +188,7 @@ class Linearised:
         value, vector = leading(
             lambda x: self._gains(x, True) + self._gains(x, False) - exits * x, self.blocks.shape
         )
+        value, vector = nan_if_not(~self._unbounded().any(), (value, vector))
         return self._by_block(value), self.blocks.unpacked(vector)
 
     def _by_block(self, values: Array) -> Labelled:
@@ -175,17 +215,19 @@ def at_home(infection: Infection, scope: Scope, counts: Counts, names: Collectio
     return gathered
 
 
-def susceptible(infection: Infection, scope: Scope, counts: Counts) -> Counts:
-    """The same people, had none been infected. What is shed is gone."""
-    homes = dict(infection.homes)
-    people = [name for name in homes if homes[name] not in infection.infected]
-    return jax.tree.map(jnp.zeros_like, counts) | at_home(infection, scope, counts, people)
+def susceptible(infection: Infection, known: Scope, staying: Collection[str] = ()) -> Counts:
+    """The stated people, had none been infected, but for those `staying`. What is shed is gone."""
+    homes, counts = dict(infection.homes), wiring.with_hidden(known, known.initial_counts())
+    people = [x for x in homes if homes[x] not in infection.infected and x not in staying]
+    kept = {name: jnp.asarray(count) * (name in staying) for name, count in counts.items()}
+    for home, gathered in at_home(infection, known, counts, people).items():
+        kept[home] += gathered
+    return kept
 
 
 def at_invasion(infection: Infection, known: Scope, time: Any) -> Linearised:
     """About the model's stated people, all susceptible."""
-    counts = susceptible(infection, known, wiring.with_hidden(known, known.initial_counts()))
-    return Linearised(infection, known, time, counts, infection.infected)
+    return Linearised(infection, known, time, susceptible(infection, known), infection.infected)
 
 
 def unit_R0(infection: Infection, known: Scope, time: Any) -> Array:

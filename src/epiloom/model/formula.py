@@ -216,6 +216,8 @@ def parse(text: str) -> Formula:
     if "#" in text:  # Python would drop the rest without a word
         raise InputError("", f"'#' is not allowed in a formula. {_ALLOWED}")
     text = " ".join(text.split())
+    if text.lower().endswith(".csv"):
+        raise InputError("", "takes a formula. Put the file under [arrays.NAME], and write NAME.")
     try:
         with warnings.catch_warnings(action="ignore"):
             return Formula.of(ast.parse(text, mode="eval").body)

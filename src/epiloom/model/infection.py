@@ -1,12 +1,11 @@
 """Reads from a model's flows who is infected, and where the susceptible are."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from epiloom.errors import InputError
+from epiloom.model.causes import causes_in
 from epiloom.model.expressions import Function
 from epiloom.model.formula import Formula
 from epiloom.model.layout import Edges, distances
@@ -20,25 +19,15 @@ class Infection:
     flows: The movements that are new infections.
     infected: The compartments from which people can go on to infect.
     homes: For each compartment, the one that its people were in before any infection.
+    spared: The compartments that people can be in without having been infected.
     separate: The axes whose levels have epidemics of their own.
     """
 
     flows: tuple[str, ...]
     infected: tuple[str, ...]
     homes: tuple[tuple[str, str], ...]
+    spared: tuple[str, ...]
     separate: tuple[str, ...]
-
-
-def _causes(flow: Movement, probe: Scope) -> set[str]:
-    """The other compartments that drive a flow, leaving out those in a denominator."""
-    stated = flow.quantities[0]
-
-    def rate(doubled: str | None) -> float:
-        counts = {doubled: 2 * probe.given[doubled]} if doubled else {}
-        return np.nansum(probe.also(counts).unguarded(stated))
-
-    read = stated.reads & probe.structure.populations - {"N", flow.source}
-    return {*flow.by} or {name for name in read if rate(name) >= rate(None)}
 
 
 def _transmissions(structure: Structure, causes: dict[str, set[str]]) -> list[Movement]:
@@ -53,6 +42,10 @@ def _transmissions(structure: Structure, causes: dict[str, set[str]]) -> list[Mo
         )
 
     return [flow for flow in driven if not is_progression(flow)]
+
+
+def _moves(structure: Structure) -> Edges:
+    return [(flow.source, flow.target) for flow in structure.flows if flow.source and flow.target]
 
 
 def _reversed(edges: Edges) -> Edges:
@@ -80,7 +73,7 @@ def _never_infected(structure: Structure, infections: list[Movement], edges: Edg
 
 
 def _homes(structure: Structure, infections: list[Movement]) -> Iterator[tuple[str, str]]:
-    edges = [(f.source, f.target) for f in structure.flows if f.source and f.target]
+    edges = _moves(structure)
     homes = _never_infected(structure, infections, edges)
     for name in (part.name for part in structure.compartments):
         nearby = [distances([name], way) for way in (_reversed(edges), edges)]
@@ -90,13 +83,18 @@ def _homes(structure: Structure, infections: list[Movement]) -> Iterator[tuple[s
         yield name, [*found[0], *found[1], name][0]
 
 
-def _separate(structure: Structure) -> tuple[str, ...]:
+def _separate(structure: Structure, infected: Collection[str]) -> tuple[str, ...]:
     """An axis is not, if people meet or move across it, or any formula might reach across."""
     definitions = {name: one.expression for name, one in structure.definitions_of.items()}
+    driven = [
+        flow.quantities[0]
+        for flow in structure.flows
+        if flow.source or flow.target in infected
+        if flow.quantities[0].reads & structure.populations - {"N"}
+    ]
     expressions = [
         leaf
-        for flow in structure.flows
-        if flow.source and (stated := flow.quantities[0]).reads & structure.populations - {"N"}
+        for stated in driven
         for whole in [stated.expression, *(definitions[x] for x in stated.reads & {*definitions})]
         for leaf in leaves(whole)
     ]
@@ -106,16 +104,32 @@ def _separate(structure: Structure) -> tuple[str, ...]:
         for one in expressions
     )
     crossed = {relabel.axis for flow in structure.flows for relabel in flow.relabels}
-    crossed |= {axis.name for axis in structure.axes if axis.meets or reaching}
+    crossed |= {axis for stated in driven for axis, _ in getattr(stated.expression, "into", ())}
+    crossed |= {axis.name for axis in structure.axes if axis.mixed_by or reaching}
     crossed &= {*structure.population_axes}
     return tuple(axis for axis in structure.mode_axes if axis not in crossed)
+
+
+def _check_scaling(start: Scope, infections: list[Movement], separate: Collection[str]) -> None:
+    for flow in infections:
+        if not flow.R0:
+            problem = "needs a by and an R0, since another infection has them."
+            raise InputError(f"flows.{flow.flow}", f"{problem} Its rate is then a relative one.")
+    rate = infections[0].quantities[0]
+    if len({flow.flow for flow in infections}) == 1 and rate.place in start.structure.fixed:
+        varying = start[rate.place]
+        if varying.axes and {*varying.axes} <= {*separate}:
+            raise InputError(
+                rate.place,
+                f"would have no effect, since each {varying.axes[0]} has an epidemic of its own, "
+                "which is scaled to R0. Give R0 for each level.",
+            )
 
 
 def find_infection(start: Scope) -> Infection:
     """From a scope with the time and the latents."""
     structure = start.structure
-    probe = start.also({x.name: np.ones(start.shape(x.axes)) for x in structure.compartments})
-    causes = {flow.name: _causes(flow, probe) for flow in structure.flows}
+    causes = causes_in(start)
     candidates = _transmissions(structure, causes)
     homes, exposed = dict(_homes(structure, candidates)), {flow.source for flow in candidates}
     # Whatever else takes the susceptible, such as importation, is no step in a case's course.
@@ -137,12 +151,17 @@ def find_infection(start: Scope) -> Infection:
         raise InputError(
             "flows", "none is an infection: one whose rate has a by, or reads infected people."
         )
-    for flow in flows if structure.scales_to_R0 else ():
-        if not flow.R0:
-            problem = "needs a by and an R0, since another infection has them."
-            raise InputError(f"flows.{flow.flow}", f"{problem} Its rate is then a relative one.")
-    shared = [set(structure.cells_of[name]) for name in infected]
-    separate = tuple(axis for axis in _separate(structure) if all(axis in one for one in shared))
+    shared = set.intersection(*(set(structure.cells_of[name]) for name in infected))
+    separate = tuple(axis for axis in _separate(structure, infected) if axis in shared)
+    if structure.scales_to_R0:
+        _check_scaling(start, flows, separate)
+    unexposed = [(a, b) for a, b in _moves(structure) if b not in infected]
+    spared = {*distances([homes[flow.source or ""] for flow in flows], unexposed)}
+    spared |= homes.keys() - after.keys()
     return Infection(
-        tuple(flow.name for flow in flows), infected, tuple(_homes(structure, flows)), separate
+        tuple(flow.name for flow in flows),
+        infected,
+        tuple(_homes(structure, flows)),
+        tuple(name for name in homes if name in spared),
+        separate,
     )

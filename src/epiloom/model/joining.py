@@ -28,7 +28,8 @@ def _canonical(value: Any) -> Any:
 def _route(flow: Any) -> set[tuple[Any, ...]]:
     if not isinstance(flow, Mapping):
         return set()
-    way = flow.get("to"), flow.get("along") or flow.get("between"), tuple(listed(flow.get("by")))
+    by = frozenset(listed(flow.get("by")))
+    way = flow.get("to"), flow.get("along") or flow.get("between"), by
     return {(source, *way) for source in listed(flow.get("from")) or [""]}
 
 

@@ -29,6 +29,7 @@ class Layout:
     population: The axes of N. They are those that all compartments have, but for `history`.
     sources: Each flow's compartments; None is the outside.
     carriers: The compartments whose people have one strain each.
+    recovered: Those whose people have had a strain, and will not pass it on.
     """
 
     def __init__(self, model: "Model") -> None:
@@ -40,6 +41,7 @@ class Layout:
             name: self._sources(name, flow, having) for name, flow in model.flows.items()
         }
         self.carriers: Collection[str] = ()
+        self.recovered: Collection[str] = ()
         strains = model.strains
         if strains and (strains.memory or strains.cross_immunity == "complete"):
             self.carriers = self._find_carriers(strains.compartments, bool(strains.memory))
@@ -93,9 +95,10 @@ class Layout:
             for one in {flows[name].to, *(flows[name].by or ())} - {*found}:
                 raise InputError("strains.compartments", f"must hold {one}, for flows.{name}.")
         leaves = [(a, b) for a, b in edges if a in found and b not in found]
-        if not remembers or any(
-            b in distances(exposed, [e[::-1] for e in edges]) for _, b in leaves
-        ):
+        backwards = [(b, a) for a, b in edges]
+        infectious = [one for name in infections for one in flows[name].by or ()]
+        self.recovered = {*found} - {*distances(infectious, backwards, exposed)}
+        if not remembers or any(b in distances(exposed, backwards) for _, b in leaves):
             return set(found)
         # Nobody becomes susceptible again, so it is the recovered whom another strain can infect.
         ends = {b for _, b in leaves} if stated else {*found} - {a for a, _ in edges}
@@ -107,7 +110,25 @@ class Layout:
                 f"recovered people, but there is {listing(sorted(recovered)) or 'none'}. Add "
                 "such a flow, or write deaths as exits.",
             )
-        for name, flow in flows.items():
-            if flow.to in found and exposed[0] in self.sources[name]:
-                self.sources[name] += tuple(recovered - {*self.sources[name]})
-        return set(found) - recovered
+        carriers, self.recovered = set(found) - recovered, {*self.recovered, *recovered}
+        self._expose(recovered.pop(), {*exposed}, carriers)
+        return carriers
+
+    def _expose(self, recovered: str, susceptible: set[str], carriers: set[str]) -> None:
+        """Let whatever infects the susceptible infect the recovered too."""
+        if len(susceptible) > 1:
+            raise InputError(
+                "strains",
+                f"cannot tell whether {recovered} is infected again as "
+                f"{' or as '.join(sorted(susceptible))} is. Add {recovered} to the from of the "
+                "flows that reach it.",
+            )
+        for name, flow in self.model.flows.items():
+            if flow.to == recovered and {*self.sources[name]} - carriers - {recovered}:
+                raise InputError(
+                    f"flows.{name}",
+                    f"would protect nobody, since {recovered} is immune only to the strains in "
+                    "its history. Give these people a compartment of their own.",
+                )
+            if flow.to in carriers and susceptible & {*self.sources[name]}:
+                self.sources[name] += (recovered,) * (recovered not in self.sources[name])

@@ -15,7 +15,7 @@ from epiloom.model.layout import Layout
 from epiloom.model.mixing import Mixing
 from epiloom.model.parts import Flow
 from epiloom.model.reader import Reader
-from epiloom.model.shares import Spread, shares_name
+from epiloom.model.shares import Spread, Undivided, shares_name
 from epiloom.model.strata import STRAIN
 from epiloom.model.structure import UNIT_R0, Movement, Relabel, stage_axis
 from epiloom.model.trees import Tree, added, built, multiplied, summed
@@ -61,7 +61,8 @@ class Movements:
             for source in self.layout.sources[name]
         ]
         for name in self.model.stages:
-            drafts += self._in_stages(name, [x for x in drafts if x.flow in self.exits[name]])
+            exits = [x for x in drafts if x.source == name and x.flow in self.exits[name]]
+            drafts += self._in_stages(name, exits)
         return map(self._finished, [*drafts, *self._waning()])
 
     def _finished(self, draft: _Draft) -> Movement:
@@ -135,7 +136,7 @@ class Movements:
         into = tuple(self._into(f"flows.{name}.into", *item) for item in flow.into.items())
         inherited = [STRAIN] if flow.by and self.model.strains else []  # from the infector
         free = [axis for axis in gained if axis not in [*flow.into, *inherited]]
-        shared = tuple(axis for axis in free if shares_name(axis) in reader.definitions)
+        shared = tuple(a for a in free if a != STRAIN and shares_name(a) in reader.definitions)
         needed = tuple(axis for axis in free if draft.source or axis not in self.layout.population)
         if not draft.source and not isinstance(value, dict | tuple | Block):
             for mover, other in self.model.flows.items():
@@ -146,6 +147,8 @@ class Movements:
                     )
         if square:
             inner = Spread(inner, needed=square[1:], advice="Give a matrix, from row to column.")
+        if draft.source and (into or shared):
+            inner = Undivided(inner, (*flow.into, *shared))
         spread = Spread(inner, into, shared, needed, _SPLIT) if into or shared or needed else inner
         rate = reader.placed(place, spread, (*axes, *square[1:]), NON_NEGATIVE, reader.state)
         return replace(rate, moves=draft.source, is_inflow=not draft.source)
@@ -218,16 +221,26 @@ class Movements:
 
     def _exits(self, name: str) -> Sequence[str]:
         """The flows that end a stay in a compartment with stages."""
-        own = [
+        place, sources, flows = f"stages.{name}", self.layout.sources, self.model.flows
+        leaving = [
             key
-            for key, flow in self.model.flows.items()
-            if self.layout.sources[key] == (name,) and not (flow.by or flow.along or flow.between)
+            for key, flow in flows.items()
+            if name in sources[key] and not (flow.by or flow.along or flow.between)
         ]
-        stated = self.model.stages[name].exits
-        require_known(f"stages.{name}.exits", f"flow out of {name} alone", stated, own)
+        if stated := self.model.stages[name].exits:
+            require_known(f"{place}.exits", f"flow out of {name}", stated, leaving)
+            return stated
+        own = [key for key in leaving if sources[key] == (name,)]
+        for key in leaving:
+            if key not in own and {*self.model.compartments} - {*sources[key], flows[key].to}:
+                raise InputError(
+                    place,
+                    f"flows.{key} leaves other compartments too, so it might end the stay or act "
+                    "on every stage. List the flows that end the stay as exits.",
+                )
         if not own:
-            raise InputError(f"stages.{name}", f"needs a flow out of {name} alone, to end them.")
-        return stated or own
+            raise InputError(place, "needs exits: the flows that end the stay.")
+        return own
 
     def _in_stages(self, name: str, exits: list[_Draft]) -> list[_Draft]:
         """Make the exits leave from the last stage, and give the movement between stages."""

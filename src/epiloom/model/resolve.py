@@ -11,14 +11,14 @@ from epiloom.errors import TOP_LEVEL, InputError, require_known
 from epiloom.model.axes import primed
 from epiloom.model.formula import Formula
 from epiloom.model.infection import Infection, find_infection
+from epiloom.model.layout import Layout
 from epiloom.model.names import REST, check_names
 from epiloom.model.parts import require_distinct
 from epiloom.model.resolver import flow_names, structure_of
 from epiloom.model.scope import Scope
-from epiloom.model.strata import levels_of
-from epiloom.model.structure import (
-    Structure,
-)
+from epiloom.model.shares import as_stated
+from epiloom.model.strata import HISTORY, STRAIN, levels_of
+from epiloom.model.structure import Structure
 from epiloom.numerics.matrices import Matrix
 
 if TYPE_CHECKING:
@@ -106,6 +106,22 @@ def _check_values(resolved: Resolved) -> None:
         (scope.unguarded if quantity.reads & running else scope.value)(quantity)
 
 
+def _check_immunity(model: "Model", resolved: Resolved) -> None:
+    """With a history, it matters which strain the recovered have had."""
+    if not (model.strains and model.strains.memory):
+        return
+    start, recovered = resolved.at_start(0.0, checked=False), Layout(model).recovered
+    for part in resolved.structure.compartments:
+        if part.name in recovered and start.given[part.name].any():
+            stated = start.evaluate(part.initial.place, as_stated(part.initial.expression))
+            if (axis := STRAIN if part.masks else HISTORY) not in stated.axes:
+                raise InputError(
+                    f"initial.{part.name}",
+                    "does not say which strain these people have had. Give a number for each "
+                    f"level of {axis}; in Python, set that after adding the strains.",
+                )
+
+
 def resolve(model: "Model") -> Resolved:
     """The structure and numbers of a model, or the first fault in it."""
     _check_outline(model)
@@ -115,4 +131,5 @@ def resolve(model: "Model") -> Resolved:
         raise InputError(f"parameters.{name}", TOP_LEVEL)
     resolved = Resolved(structure, numbers)
     _check_values(resolved)
+    _check_immunity(model, resolved)
     return resolved

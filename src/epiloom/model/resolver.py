@@ -111,7 +111,9 @@ class _Resolver:
         if stratum := self.model.strata.get(axis):
             regroup = stratum.regroup if stratum.shares is None else None
             return regrouped_population(f"strata.{axis}", regroup) if regroup else stratum.shares
-        return None if axis == STRAIN else Block(np.arange(size) == 0)  # naive, or a first stage
+        if axis == STRAIN:
+            return 1.0 if self.layout.carriers else None
+        return Block(np.arange(size) == 0)  # naive, or a first stage
 
     def spread(self, total: Expression, axes: Collection[str], strict: bool) -> Expression:
         """A number of people, divided by the shares of each of these axes that it lacks."""
@@ -132,7 +134,7 @@ class _Resolver:
 
     def axis(self, name: str) -> Axis:
         stratum = self.model.strata.get(name)
-        return Axis(name, self.reader.levels[name], bool(stratum and stratum.mixed_by))
+        return Axis(name, self.reader.levels[name], stratum.mixed_by if stratum else None)
 
     def compartment(self, name: str) -> Compartment:
         place, value, cells = f"initial.{name}", self.model.initial.get(name, 0.0), self.cells(name)
@@ -146,7 +148,9 @@ class _Resolver:
             rest = self.spread(parse("count"), [a for a in cells if a not in axes], strict=True)
             place, value = f"{place}, the population", "population"
         total = self.reader.expression(place, value, self.layout.axes[name])
-        initial = self.reader.placed(place, self.spread(total, axes, bool(rest)), axes, allowed)
+        # One number of infectives seeds each strain.
+        divided = [a for a in axes if a != STRAIN or name in self.layout.recovered]
+        initial = self.reader.placed(place, self.spread(total, divided, bool(rest)), axes, allowed)
         if rest:
             initial = replace(
                 initial, reads=initial.reads | self.reader.reach(place, rest) - {"count"}

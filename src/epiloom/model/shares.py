@@ -1,6 +1,8 @@
 """Dividing people among the levels of an axis, so that nobody is lost or counted twice."""
 
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +10,20 @@ from epiloom.errors import InputError
 from epiloom.model.axes import PRIME, Labelled, elementwise
 from epiloom.model.expressions import Context, Expression
 
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread most evenly
+
 
 def shares_name(axis: str) -> str:
     """The name under which an axis's shares are defined."""
     return f"strata.{axis}.shares"
+
+
+def _offsets(xp: ModuleType, total: Labelled) -> Any:
+    """Where each cell rounds up. They differ, or a few seeds would all fall in the same level."""
+    axes = tuple(sorted(total.axes))
+    occupied = total.along(axes) > 0
+    turns = (xp.cumsum(occupied).reshape(xp.shape(occupied)) - 1) * _GOLDEN
+    return Labelled(0.001 + 0.998 * ((0.5 + turns) % 1), axes).along(total.axes)
 
 
 def _divided(context: Context, total: Labelled, axis: str, whole: bool) -> Labelled:
@@ -26,7 +38,7 @@ def _divided(context: Context, total: Labelled, axis: str, whole: bool) -> Label
     if not whole:
         return Labelled(total.values * parts, axes)
     # Rounding the running sum keeps the total. What it lacks of being whole stays, to be refused.
-    reached = xp.floor(total.values * xp.cumsum(parts, axis=0) + 0.5)
+    reached = xp.floor(total.values * xp.cumsum(parts, axis=0) + _offsets(xp, total))
     odd = total.values - xp.floor(total.values + 0.5)
     return Labelled(xp.diff(reached, axis=0, prepend=0) + odd * parts, axes)
 
@@ -73,6 +85,39 @@ class Spread:
                 problem = f"would be repeated in every level of {name}, and so duplicated."
                 raise InputError("", f"{problem} {self.advice.format(name)}")
         return value
+
+
+@dataclass(frozen=True)
+class Undivided:
+    """A rate per person, which shares will divide along some axes, and so cannot vary by them."""
+
+    inner: Expression
+    axes: tuple[str, ...]
+
+    @property
+    def parts(self) -> tuple[Expression, ...]:
+        return (self.inner,)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.inner.reads
+
+    def evaluate(self, context: Context) -> Labelled:
+        value = self.inner.evaluate(context)
+        for axis in (axis for axis in self.axes if axis in value.axes):
+            raise InputError(
+                "",
+                f"varies by {axis}, which people gain only as they move, so its values would be "
+                f"added up. Give one rate, and divide them by into = {{ {axis} = ... }}.",
+            )
+        return value
+
+
+def as_stated(expression: Expression) -> Expression:
+    """An expression before any shares divided it."""
+    while isinstance(expression, Spread | Undivided):
+        expression = expression.inner
+    return expression
 
 
 def _to_one(context: Context, expression: Expression, axis: str) -> Labelled:

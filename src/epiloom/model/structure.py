@@ -24,7 +24,7 @@ def stage_axis(compartment: str) -> str:
 class Axis:
     name: str
     levels: tuple[str, ...]
-    meets: bool = False  # whether people meet those in other levels
+    mixed_by: str | None = None  # the key by which people meet those in other levels
 
 
 @dataclass(frozen=True)

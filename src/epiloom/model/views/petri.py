@@ -61,7 +61,7 @@ class PetriNet:
 def _infectors(flat: Flat, flow: Movement, events: Events) -> tuple[np.ndarray, np.ndarray]:
     """Each pair of an event's row and a species that can cause it."""
     structure = flat.scope.structure
-    apart = [x.name for x in structure.axes if x.name in structure.mode_axes and not x.meets]
+    apart = [x.name for x in structure.axes if x.name in structure.mode_axes and not x.mixed_by]
     pairs = []
     for name in flow.by:
         axes, cells = structure.cells_of[name], flat.cells[name]
