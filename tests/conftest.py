@@ -1,8 +1,13 @@
+import os
+
 import jax
 import pytest
 from hypothesis import settings
 
 import epiloom  # noqa: F401  (turns on 64-bit mode before any test touches JAX)
+
+# The workers fill the cores already, so compiling in parallel only adds work.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

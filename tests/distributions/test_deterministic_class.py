@@ -47,6 +47,7 @@ def test_gradients_in_rates_states_and_times_have_their_closed_forms(solver, dif
     np.testing.assert_allclose(differentiate(left, (0, 1, 2))(0.3, 5.0, 2.0), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_gradient_in_the_day_of_a_switch_is_right_even_on_an_output_time():
     def left(day):
         rates = [lambda t, x: jnp.where(t < day, 0.5, 0.1)]
@@ -58,6 +59,7 @@ def test_the_gradient_in_the_day_of_a_switch_is_right_even_on_an_output_time():
     np.testing.assert_allclose(slopes, -0.4 * values, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_gradient_survives_the_rejected_steps_of_a_sharp_epidemic():
     def removed(beta):
         return (
