@@ -3,11 +3,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from support import REFERENCE, sir
+from support import REFERENCE, filtered, frame, sir
 from typer.testing import CliRunner
 
 import epiloom
 from epiloom.cli.main import app
+from epiloom.report import plots
 
 SEIRS = epiloom.Model(
     template="SEIRS", parameters=dict.fromkeys(["beta", "sigma", "gamma", "omega"], 1)
@@ -80,3 +81,10 @@ def test_show_writes_every_view(tmp_path):
     assert pd.read_csv(tmp_path / "incidence.csv", index_col=0).shape == (6, 6)
     assert list(pd.read_csv(tmp_path / "transitions.csv")["by"].isna()) == [False] * 4 + [True] * 2
     assert len(list(tmp_path.iterdir())) == 5
+
+
+def test_a_plot_can_leave_out_the_cells_that_hold_nobody():
+    result = filtered(sir().with_strains(["a", "b"], 0.5), frame(day=[1, 2], cases=[8, 9]))
+    figure = plots.fans(result.summarise().states[["I"]], hide_empty=True)
+    titles = [panel.get_title("left") for panel in figure.axes]
+    assert titles == ["I, a, naive", "I, a, b", "I, b, naive", "I, b, a"]

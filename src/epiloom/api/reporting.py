@@ -53,7 +53,9 @@ def report(title: str, observed: Observed, past: FilterResult | Fit, ahead: Fore
             plots.fans(summary.predictions, observed=observed.dataset, label="prediction"),
         ),
         Part(
-            "Compartments", _FILTERED, plots.fans(summary.states[list(model.compartments)], future)
+            "Compartments",
+            f"{_FILTERED} Cells that stay empty are left out.",
+            plots.fans(summary.states[list(model.compartments)], future, hide_empty=True),
         ),
         Part(
             "Effective sample size",

@@ -65,9 +65,15 @@ def fans(
     future: xr.Dataset | None = None,
     observed: xr.Dataset | None = None,
     label: str = "fit",
+    hide_empty: bool = False,
 ) -> Figure:
     """A panel for each cell of each summary in `past`: the median, and 50% and 95% intervals."""
-    cells = list(itertools.islice(_cells(past), MOST_PANELS + 1))
+
+    def is_shown(name: str, cell: dict[str, str]) -> bool:
+        return not hide_empty or any(x[name].sel(cell).any() for x in (past, future) if x)
+
+    shown = (one for one in _cells(past) if is_shown(*one))
+    cells = list(itertools.islice(shown, MOST_PANELS + 1)) or [next(_cells(past))]
     count = min(len(cells), MOST_PANELS)
     columns = 1 if count == 1 else 2 if count in (2, 4) else 3
     figure, panels = _grid(count, columns, 3.2 if count == 1 else 2.1)
