@@ -75,7 +75,7 @@ def main():
             when: np.array(
                 [
                     epiloom.fit(model, data, epiloom.LiuWest(move_after=when), seed=seed)
-                    .posterior.to_array()
+                    .posterior.to_dataarray()
                     .values[:, 0]
                     for seed in range(SEEDS)
                 ]

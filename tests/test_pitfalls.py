@@ -67,7 +67,7 @@ def test_04_partly_missing_rows_use_the_values_present():
     data = frame(day=[1, 2, 3, 4], cases=[9, 12, 10, 7], deaths=[1, None, 3, None])
     result = filtered(model, data)
     assert result.log_likelihood == poisson_log_likelihood([9, 12, 10, 7, 1, 3], [10] * 4 + [1] * 2)
-    assert result.states.notnull().all().to_array().all()
+    assert result.states.notnull().all().to_dataarray().all()
 
     prepared = prepare(model, observe(model, data).timeline)
     step, space = member(prepared.schedule.steps, 1), prepared.space

@@ -287,7 +287,7 @@ def test_vaccination_shows_in_the_disease_free_equilibrium_and_its_R():
     jab = {"jab": {"from": "S", "to": "V", "rate": 0.03}}
     model = seir(compartments=["V"], flows=VITAL | jab)
     found = epiloom.equilibrium(model, "disease-free")
-    np.testing.assert_allclose(found.to_array(), [2.5e5, 0, 0, 0, 7.5e5], rtol=1e-7)
+    np.testing.assert_allclose(found.to_dataarray(), [2.5e5, 0, 0, 0, 7.5e5], rtol=1e-7)
     assert epiloom.reproduction_number(model, "disease-free") == pytest.approx(
         float(epiloom.reproduction_number(model)) / 4
     )
@@ -304,7 +304,7 @@ def test_an_equilibrium_keeps_the_vaccinated_unless_they_leave(fading, protected
         seir(template="SIS", compartments=["V"], flows=flows, initial=initial)
     )
     expected = [1000 / 3, 2000 / 3 - protected, protected]
-    np.testing.assert_allclose(found.to_array(), expected, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(found.to_dataarray(), expected, rtol=1e-6, atol=1e-6)
 
 
 def test_a_missing_equilibrium_is_refused():

@@ -18,7 +18,7 @@ RISKS = {"levels": ["low", "high"], "compartments": ["I"]}
 
 
 def totals(runs):
-    return runs.sum([dim for dim in runs.dims if dim not in ("draw", "time")]).to_array()
+    return runs.sum([dim for dim in runs.dims if dim not in ("draw", "time")]).to_dataarray()
 
 
 def force(model):
@@ -77,7 +77,7 @@ def test_people_are_conserved_and_never_negative(dynamics, people, pace, seed):
         )
     )
     runs = epiloom.simulate(model, 4, 20, seed=seed)
-    assert runs.to_array().min(skipna=False) >= 0
+    assert runs.to_dataarray().min(skipna=False) >= 0
     np.testing.assert_allclose(totals(runs[["S", "I", "R"]]).sum("variable"), people + 14, 1e-9)
 
 

@@ -47,7 +47,7 @@ def test_mass_action_on_the_net_is_the_models_own_vector_field():
     net, counts = model.petri_net(), np.array([100, 300, 10, 40, 0, 0])
     constants = [*(0.4 * np.array([[2, 8], [2, 5]]) / [110, 340]).ravel(), 0.2, 0.2, *[0.01] * 3]
     fluxes = constants * np.prod(counts[:, None] ** net.inputs.to_numpy(), axis=0)
-    path = epiloom.simulate(model, 1e-4, every=1e-4)[["S", "I", "R"]].to_array()
+    path = epiloom.simulate(model, 1e-4, every=1e-4)[["S", "I", "R"]].to_dataarray()
     slopes = path.diff("time").values.ravel() / 1e-4
     np.testing.assert_allclose(net.incidence_matrix.to_numpy() @ fluxes, slopes, rtol=1e-3)
     assert (net.outputs - net.inputs).equals(net.incidence_matrix)

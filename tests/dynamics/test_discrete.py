@@ -54,7 +54,7 @@ rates = st.just(0.0) | st.floats(1e-9, 1e6)
 @given(x=rates, y=rates, z=rates, people=st.integers(0, 10**10))
 def test_people_stay_whole_and_are_neither_lost_nor_made(x, y, z, people):
     run = epiloom.simulate(THREE_EXITS.set(x=x, y=y, z=z, people=people), days=3, draws=5000)
-    values = run.to_array()
+    values = run.to_dataarray()
     assert values.min() >= 0
     assert (values % 1 == 0).all()
     assert (run["A"] + run["B"] + run["C"] == people).all()

@@ -45,7 +45,7 @@ def test_counts_are_never_negative_and_flows_account_for_every_change(
 ):
     model = TANGLE.set(births=births, fast=fast, people=people, dynamics=dynamics)
     run = epiloom.simulate(model, 3, 200)
-    assert run.to_array().min(skipna=False) >= 0
+    assert run.to_dataarray().min(skipna=False) >= 0
     gained = run["first"] + run["second"] - run["back"] - run["death"]
     np.testing.assert_allclose(gained.cumsum("time"), run["B"], atol=1e-8)
     assert (run["cases"].sum("time") <= run["first"].sum("time") + 1e-8).all()

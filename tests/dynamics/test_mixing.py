@@ -43,7 +43,7 @@ def test_an_empty_stratum_harms_no_other(dynamics):
         strata={"age": {"levels": ["some", "none"], "contacts": [[1, 1], [1, 1]]}},
         initial={"S": [990, 0], "I": [10, 0]},
     ).set({"flows.recovery.rate": "gamma * N / N"})
-    run = epiloom.simulate(model, days=30).to_array()
+    run = epiloom.simulate(model, days=30).to_dataarray()
     assert run.notnull().all()
     assert not run.sel(variable=["S", "I", "R"], age="none").any()
 

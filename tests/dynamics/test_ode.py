@@ -62,7 +62,7 @@ def test_an_sir_keeps_its_invariant_its_people_and_its_signs(beta, gamma):
     expected = 990 * np.exp(-beta / gamma * run["R"] / 1000)
     np.testing.assert_allclose(run["S"], expected, rtol=1e-6, atol=1e-30)
     np.testing.assert_allclose(run["infection"].cumsum(), 990 - run["S"], rtol=1e-6)
-    assert run.to_array().min() >= 0
+    assert run.to_dataarray().min() >= 0
 
 
 @pytest.mark.parametrize("step", [None, 0.5])
@@ -141,7 +141,7 @@ def test_a_latent_that_outruns_the_step_never_makes_a_count_negative():
     model = sir(step=0.5, parameters={"gamma": 0.2}, latents={"beta": latent})
     runs = epiloom.simulate(model, days=30, draws=300)
     assert runs["beta"].max() > 50
-    assert runs.to_array().min() >= 0
+    assert runs.to_dataarray().min() >= 0
     np.testing.assert_allclose(runs["S"] + runs["I"] + runs["R"], 1000)
 
 

@@ -54,10 +54,10 @@ def test_each_day_agrees_with_the_exact_forward_recursion():
 def test_every_reference_model_simulates_and_keeps_its_people(name):
     model = reference_model(name)
     runs = epiloom.simulate(model, days=30, draws=3)
-    people = runs[list(model.compartments)].to_array().sum(["variable", *model.strata])
+    people = runs[list(model.compartments)].to_dataarray().sum(["variable", *model.strata])
     np.testing.assert_allclose(people, people[0, 0])
     assert runs["R"].sel(time=30).sum() > 0
-    assert runs.to_array().min(skipna=False) >= 0
+    assert runs.to_dataarray().min(skipna=False) >= 0
 
 
 def test_other_values_seeds_counts_and_lengths_compile_nothing(compilations):
