@@ -89,7 +89,7 @@ def _spun_up(known: Scope, time: Any, days: float) -> Counts:
 
 def on_the_mode(infection: Infection, structure: Structure) -> Iterator[str]:
     """The infected, and those on their way from there to being observed."""
-    edges = [(f.source, f.target) for f in structure.flows if f.source and f.target]
+    edges = structure.edges
     exposed = {flow.source for flow in structure.flows if flow.name in infection.flows}
     seen = {name for stream in structure.streams for name in stream.sampled + stream.occupied}
     for stream in structure.streams:

@@ -68,14 +68,16 @@ def _feels(flow: Movement, members: Collection[str]) -> bool:
     return flow.source not in members and not reads.isdisjoint(members)
 
 
-def _averaged(rates: Rates, people: Counts, slopes: Rates, flows: Collection[str]) -> Rates:
+def _averaged(
+    rates: Rates, people: Counts, now: Counts, slopes: Rates, flows: Collection[str]
+) -> Rates:
     """Slopes by which these people cause the whole of some rates.
 
     Where incidence saturates or behaviour changes, each infective causes the average and not the
     margin. It is shared among them as it would be if they were few.
     """
     early = jax.linearize(rates, jax.tree.map(lambda count: _FEW * count, people))[1]
-    now, without, shares = rates(people), rates(jax.tree.map(jnp.zeros_like, people)), early(people)
+    without, shares = rates(jax.tree.map(jnp.zeros_like, people)), early(people)
 
     def averaged(more: Counts) -> Counts:
         result, added = slopes(more), early(more)
@@ -114,7 +116,7 @@ class Linearised:
 
         self.rates, self._slopes = jax.linearize(rates, own)
         if crowded := [flow.name for flow in structure.flows if _feels(flow, own.keys())]:
-            self._slopes = _averaged(rates, own, self._slopes, crowded)
+            self._slopes = _averaged(rates, own, self.rates, self._slopes, crowded)
 
     def gains(self, more: Counts, by_infection: bool) -> Counts:
         """What each compartment gains a day, by new infections or else by all other flows."""

@@ -44,10 +44,6 @@ def _transmissions(structure: Structure, causes: dict[str, set[str]]) -> list[Mo
     return [flow for flow in driven if not is_progression(flow)]
 
 
-def _moves(structure: Structure) -> Edges:
-    return [(flow.source, flow.target) for flow in structure.flows if flow.source and flow.target]
-
-
 def _reversed(edges: Edges) -> Edges:
     return [(b, a) for a, b in edges]
 
@@ -73,7 +69,7 @@ def _never_infected(structure: Structure, infections: list[Movement], edges: Edg
 
 
 def _homes(structure: Structure, infections: list[Movement]) -> Iterator[tuple[str, str]]:
-    edges = _moves(structure)
+    edges = structure.edges
     homes = _never_infected(structure, infections, edges)
     for name in (part.name for part in structure.compartments):
         nearby = [distances([name], way) for way in (_reversed(edges), edges)]
@@ -155,7 +151,7 @@ def find_infection(start: Scope) -> Infection:
     separate = tuple(axis for axis in _separate(structure, infected) if axis in shared)
     if structure.scales_to_R0:
         _check_scaling(start, flows, separate)
-    unexposed = [(a, b) for a, b in _moves(structure) if b not in infected]
+    unexposed = [(a, b) for a, b in structure.edges if b not in infected]
     spared = {*distances([homes[flow.source or ""] for flow in flows], unexposed)}
     spared |= homes.keys() - after.keys()
     return Infection(

@@ -15,7 +15,7 @@ from epiloom.model.layout import Layout
 from epiloom.model.mixing import Mixing
 from epiloom.model.parts import Flow
 from epiloom.model.reader import Reader
-from epiloom.model.shares import Spread, Undivided, shares_name
+from epiloom.model.shares import Spread, shares_name
 from epiloom.model.strata import STRAIN
 from epiloom.model.structure import UNIT_R0, Movement, Relabel, stage_axis
 from epiloom.model.trees import Tree, added, built, multiplied, summed
@@ -147,10 +147,9 @@ class Movements:
                     )
         if square:
             inner = Spread(inner, needed=square[1:], advice="Give a matrix, from row to column.")
-        if draft.source and (into or shared):
-            inner = Undivided(inner, (*flow.into, *shared))
-        spread = Spread(inner, into, shared, needed, _SPLIT) if into or shared or needed else inner
-        rate = reader.placed(place, spread, (*axes, *square[1:]), NON_NEGATIVE, reader.state)
+        if into or shared or needed:
+            inner = Spread(inner, into, shared, needed, _SPLIT, per_person=bool(draft.source))
+        rate = reader.placed(place, inner, (*axes, *square[1:]), NON_NEGATIVE, reader.state)
         return replace(rate, moves=draft.source, is_inflow=not draft.source)
 
     def _stated_rate(self, name: str, flow: Flow, draft: _Draft) -> Value:

@@ -11,14 +11,13 @@ from epiloom.errors import TOP_LEVEL, InputError, require_known
 from epiloom.model.axes import primed
 from epiloom.model.formula import Formula
 from epiloom.model.infection import Infection, find_infection
-from epiloom.model.layout import Layout
 from epiloom.model.names import REST, check_names
 from epiloom.model.parts import require_distinct
 from epiloom.model.resolver import flow_names, structure_of
 from epiloom.model.scope import Scope
 from epiloom.model.shares import as_stated
-from epiloom.model.strata import HISTORY, STRAIN, levels_of
-from epiloom.model.structure import Structure
+from epiloom.model.strata import levels_of
+from epiloom.model.structure import Compartment, Structure
 from epiloom.numerics.matrices import Matrix
 
 if TYPE_CHECKING:
@@ -91,6 +90,22 @@ def _check_streams(structure: Structure) -> None:
                 raise InputError(f"observations.{stream.name}.per", f"{name} has no axis {axis}.")
 
 
+def _check_immunity(part: Compartment, start: Scope) -> None:
+    """With a history, nobody has a strain twice, and it matters which the recovered have had."""
+    counts, initial = start.given[part.name], part.initial
+    for mask in part.masks:
+        if (counts * (1 - start[mask.place].along(part.axes))).any():
+            raise InputError(initial.place, "gives people a strain that they have had.")
+    if part.past and counts.any():
+        stated = start.evaluate(initial.place, as_stated(initial.expression))
+        if part.past not in stated.axes:
+            raise InputError(
+                f"initial.{part.name}",
+                "does not say which strain these people have had. Give a number for each "
+                f"level of {part.past}; in Python, set that after adding the strains.",
+            )
+
+
 def _check_values(resolved: Resolved) -> None:
     """Evaluate everything once. What depends on time can only be judged during a run."""
     structure = resolved.structure
@@ -98,28 +113,10 @@ def _check_values(resolved: Resolved) -> None:
     for definition in structure.definitions:
         start.evaluate(definition.place, definition.expression)
     for part in structure.compartments:
-        for mask in part.masks:
-            if (start.given[part.name] * (1 - start[mask.place].along(part.axes))).any():
-                raise InputError(part.initial.place, "gives people a strain that they have had.")
+        _check_immunity(part, start)
     running = structure.populations | {"t", "count"}
     for quantity, scope in start.for_each_quantity():
         (scope.unguarded if quantity.reads & running else scope.value)(quantity)
-
-
-def _check_immunity(model: "Model", resolved: Resolved) -> None:
-    """With a history, it matters which strain the recovered have had."""
-    if not (model.strains and model.strains.memory):
-        return
-    start, recovered = resolved.at_start(0.0, checked=False), Layout(model).recovered
-    for part in resolved.structure.compartments:
-        if part.name in recovered and start.given[part.name].any():
-            stated = start.evaluate(part.initial.place, as_stated(part.initial.expression))
-            if (axis := STRAIN if part.masks else HISTORY) not in stated.axes:
-                raise InputError(
-                    f"initial.{part.name}",
-                    "does not say which strain these people have had. Give a number for each "
-                    f"level of {axis}; in Python, set that after adding the strains.",
-                )
 
 
 def resolve(model: "Model") -> Resolved:
@@ -131,5 +128,4 @@ def resolve(model: "Model") -> Resolved:
         raise InputError(f"parameters.{name}", TOP_LEVEL)
     resolved = Resolved(structure, numbers)
     _check_values(resolved)
-    _check_immunity(model, resolved)
     return resolved

@@ -31,7 +31,7 @@ from epiloom.model.parts import MOST_CELLS, Latent, Observation, require_distinc
 from epiloom.model.priors import Prior, stated_value
 from epiloom.model.reader import Reader
 from epiloom.model.shares import Spread, shares_name
-from epiloom.model.strata import STRAIN
+from epiloom.model.strata import HISTORY, STRAIN
 from epiloom.model.structure import (
     UNIT_R0,
     Axis,
@@ -155,7 +155,10 @@ class _Resolver:
             initial = replace(
                 initial, reads=initial.reads | self.reader.reach(place, rest) - {"count"}
             )
-        return Compartment(name, cells, initial, masks, rest)
+        past = None
+        if self.histories and name in self.layout.recovered:
+            past = STRAIN if name in self.layout.carriers else HISTORY
+        return Compartment(name, cells, initial, masks, rest, past)
 
     def beginning(self) -> Beginning | None:
         if not (stated := self.model.initialise):

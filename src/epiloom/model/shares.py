@@ -53,6 +53,7 @@ class Spread:
         needed: Axes that it must have by then.
         advice: What to do if it lacks one.
         whole: Whether it is divided into whole numbers.
+        per_person: Whether it is a rate per person, whose levels cannot be added up.
     """
 
     inner: Expression
@@ -61,6 +62,7 @@ class Spread:
     needed: tuple[str, ...] = ()
     advice: str = ""
     whole: bool = False
+    per_person: bool = False
 
     @property
     def parts(self) -> tuple[Expression, ...]:
@@ -73,6 +75,13 @@ class Spread:
 
     def evaluate(self, context: Context) -> Labelled:
         value = self.inner.evaluate(context)
+        for axis in (*dict(self.into), *self.shared):
+            if self.per_person and axis in value.axes:
+                raise InputError(
+                    "",
+                    f"varies by {axis}, which people gain only as they move, so its values would "
+                    f"be added up. Give one rate, and divide them by into = {{ {axis} = ... }}.",
+                )
         for axis, expression in self.into:
             value = context.total(value, [axis] * (axis in value.axes))
             value = elementwise(context.xp.multiply, value, _to_one(context, expression, axis))
@@ -87,35 +96,9 @@ class Spread:
         return value
 
 
-@dataclass(frozen=True)
-class Undivided:
-    """A rate per person, which shares will divide along some axes, and so cannot vary by them."""
-
-    inner: Expression
-    axes: tuple[str, ...]
-
-    @property
-    def parts(self) -> tuple[Expression, ...]:
-        return (self.inner,)
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return self.inner.reads
-
-    def evaluate(self, context: Context) -> Labelled:
-        value = self.inner.evaluate(context)
-        for axis in (axis for axis in self.axes if axis in value.axes):
-            raise InputError(
-                "",
-                f"varies by {axis}, which people gain only as they move, so its values would be "
-                f"added up. Give one rate, and divide them by into = {{ {axis} = ... }}.",
-            )
-        return value
-
-
 def as_stated(expression: Expression) -> Expression:
     """An expression before any shares divided it."""
-    while isinstance(expression, Spread | Undivided):
+    while isinstance(expression, Spread):
         expression = expression.inner
     return expression
 

@@ -34,6 +34,7 @@ class Compartment:
     initial: Quantity
     masks: tuple[Quantity, ...] = ()  # 0 in any cell that does not exist
     rest: Expression | None = None  # if it has the rest of `initial`: how that is laid out
+    past: str | None = None  # if its people have had a strain, and it matters which: that axis
 
 
 @dataclass(frozen=True)
@@ -174,6 +175,11 @@ class Structure:
         """The movements of each flow."""
         names = dict.fromkeys(one.flow for one in self.flows if one.flow)
         return {name: tuple(one for one in self.flows if one.flow == name) for name in names}
+
+    @cached_property
+    def edges(self) -> tuple[tuple[str, str], ...]:
+        """The source and target of each movement that has both."""
+        return tuple((one.source, one.target) for one in self.flows if one.source and one.target)
 
     @cached_property
     def axes_of(self) -> dict[str, tuple[str, ...]]:
