@@ -323,6 +323,13 @@ def test_the_equilibrium_is_a_function_of_the_parameters():
     np.testing.assert_allclose(list(slopes.values()), [900 * GAMMA / BETA**2, -900 / BETA], 1e-6)
 
 
+def test_too_many_equilibria_for_memory_are_refused():
+    model = seir(template="SIS", initial={"S": 900}, initialise={"method": "equilibrium"})
+    model = model.stratify("place", 100).set(beta={"prior": "uniform", "low": 0.5, "high": 1})
+    model = model.set({"observations": sir().observations})
+    assert "Use fewer particles" in refusal(epiloom.fit, model, frame(day=[1, 2], cases=[1, 2]))
+
+
 def test_a_start_on_the_growing_mode_grows_steadily_from_the_first_count():
     seen = {"flow": "admission", "delay": {"mean": 4, "stages": 2}, "mean": "count / 2"}
     model = seir(

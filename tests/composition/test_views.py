@@ -83,6 +83,19 @@ def test_show_writes_every_view(tmp_path):
     assert len(list(tmp_path.iterdir())) == 5
 
 
+@pytest.mark.parametrize(("kind", "infected"), [("endemic", 0.75), ("disease-free", 0)])
+@pytest.mark.parametrize("strata", ["", "strata.age = { levels = 2 }"])
+def test_show_writes_an_equilibrium(kind, infected, strata, tmp_path):
+    model = tmp_path / "sis.toml"
+    model.write_text(
+        f'template = "SIS"\nparameters = {{ R0 = 4, gamma = 1 }}\ninitial.S = 1\n{strata}'
+    )
+    CliRunner().invoke(app, ["show", str(model), "--equilibrium", kind, "--out", str(tmp_path)])
+    table = pd.read_csv(tmp_path / "equilibrium.csv")
+    assert list(table) == ["age"] * bool(strata) + ["S", "I"]
+    np.testing.assert_allclose(table[["S", "I"]], [[1 - infected, infected]] * (1 + bool(strata)))
+
+
 def test_a_plot_can_leave_out_the_cells_that_hold_nobody():
     result = filtered(sir().with_strains(["a", "b"], 0.5), frame(day=[1, 2], cases=[8, 9]))
     figure = plots.fans(result.summarise().states[["I"]], hide_empty=True)

@@ -39,8 +39,8 @@ def growth_rate(model: Model) -> xr.DataArray:
     return by_epidemic(model, "growth_rate", derived.growth_rate(model.resolved, model.origin))
 
 
-def equilibrium(model: Model, kind: Literal["endemic", "disease-free"] = "endemic") -> xr.Dataset:
-    """The counts at which the ODE rests, if its rates stay those of the start."""
+def equilibrium(model: Model, kind: str = "endemic") -> xr.Dataset:
+    """The "endemic" or "disease-free" counts at which the ODE rests, at the rates of the start."""
     require_model(model)
     require_known("kind", "choice", [kind], ["endemic", "disease-free"])
     structure, numbers = (

@@ -25,6 +25,12 @@ FILES = {
 
 
 NET_FILES = ("transitions.csv", "incidence.csv")
+EQUILIBRIUM_FILE = "equilibrium.csv"
+
+
+def write_equilibrium(counts: xr.Dataset, folder: Path) -> None:
+    table = draws_table(counts.expand_dims(["draw", "time"])).drop(columns=["draw", "time"])
+    write_csv(table, folder / EQUILIBRIUM_FILE)
 
 
 def write_views(model: Model, folder: Path, net: bool) -> None:

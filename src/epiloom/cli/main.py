@@ -97,6 +97,9 @@ def check(
 def show(
     model: ModelPath,
     net: Annotated[bool, typer.Option(help="Whether to write the flat Petri net too.")] = False,
+    equilibrium: Annotated[
+        str | None, typer.Option(help="Write one: endemic or disease-free.")
+    ] = None,
     changes: Changes = None,
     out: Folder = OUT,
 ) -> None:
@@ -104,8 +107,11 @@ def show(
     from epiloom.api import outputs
 
     names = outputs.FILES["show"] + outputs.NET_FILES * net
+    names += (outputs.EQUILIBRIUM_FILE,) * bool(equilibrium)
     _spare_inputs(out, names, model)
     loaded = _load(model, changes)
+    if equilibrium:
+        outputs.write_equilibrium(epiloom.equilibrium(loaded, equilibrium), out)
     outputs.write_views(loaded, out, net)
     typer.echo(loaded.equations())
     _wrote(out, names)
