@@ -24,6 +24,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/filter_speed.py
 	$(BIN)/python benchmarks/command_speed.py
 	$(BIN)/python benchmarks/composition_speed.py
+	$(BIN)/python benchmarks/kalman_speed.py $(KALMAN)
 	$(if $(GEMLIB),$(BIN)/python benchmarks/state_transition_speed.py $(GEMLIB))
 
 $(BIN)/python:

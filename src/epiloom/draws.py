@@ -1,6 +1,18 @@
-"""Random draws for a `StateSpace` of your own. Each takes a JAX key, as `jax.random`'s do."""
+"""Random draws for a `StateSpace` of your own, which every filter can follow.
 
-from epiloom.numerics.draws import binomial, gamma, negative_binomial, normal, poisson
-from epiloom.numerics.keys import uniform
+Each takes a JAX key, as `jax.random`'s do. `child(key, label)` gives further keys.
+"""
 
-__all__ = ["binomial", "gamma", "negative_binomial", "normal", "poisson", "uniform"]
+from epiloom.numerics.draws import beta, binomial, gamma, negative_binomial, normal, poisson
+from epiloom.numerics.keys import child, uniform
+
+__all__ = [
+    "beta",
+    "binomial",
+    "child",
+    "gamma",
+    "negative_binomial",
+    "normal",
+    "poisson",
+    "uniform",
+]

@@ -1,11 +1,11 @@
 """Settings of the engines. One class serves both Python and a table of the model file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NoReturn, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from epiloom.errors import TOP_LEVEL, InputError, unknown
+from epiloom.errors import TOP_LEVEL, InputError, require_known, unknown
 
 
 class _ReadOnly(dict):
@@ -48,8 +48,20 @@ class Section(BaseModel):
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with some fields replaced, checked like any other."""
-        stated = {name: value for name, value in self if name in self.model_fields_set}
-        return type(self)(**{**stated, **(update or {})})
+        return type(self)(**{**self.stated, **(update or {})})
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The fields that were given."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+    def require_keys(self, what: str, needed: Iterable[str], optional: Iterable[str] = ()) -> None:
+        """Refuse a key that does not go with some choice, or the lack of one that it needs."""
+        given = {name for name, value in self.stated.items() if value is not None}
+        for key in sorted(given.difference(needed, optional)):
+            raise InputError(key, f"does not go with {what}. Remove it.")
+        for key in sorted(key for key in needed if getattr(self, key) is None):
+            raise InputError(key, f"is missing, and {what} needs it. Add it.")
 
     @field_validator("*")
     @classmethod
@@ -65,7 +77,7 @@ class Section(BaseModel):
         if isinstance(inner := context.get("error"), InputError):
             return InputError(".".join(filter(None, [place, inner.place])), inner.problem)
         match fault["type"]:
-            case "extra_forbidden" if fault["loc"][-1] in ("step", "start", "dynamics"):
+            case "extra_forbidden" if fault["loc"][-1] in ("step", "start", "dynamics", "day_zero"):
                 return InputError(place, TOP_LEVEL)
             case "extra_forbidden":
                 keys = [field.alias or name for name, field in cls.model_fields.items()]
@@ -83,8 +95,35 @@ class Section(BaseModel):
         return InputError(place, f"{problem}, but is {fault['input']!r:.80}.")
 
 
-class ParticleFilter(Section):
-    """The bootstrap particle filter; `[filter]` in a model file.
+class Filter(Section):
+    """The settings of any filter; `[filter]` in a model file."""
+
+    method: str
+
+    @property
+    def size(self) -> int:
+        """How many particles or members it has."""
+        return getattr(self, "particles", None) or getattr(self, "members", 1)
+
+    @property
+    def axis(self) -> str | None:
+        """The axis whose levels it treats apart."""
+        chosen = getattr(self, "blocks", None) or getattr(self, "localise", None)
+        return chosen if isinstance(chosen, str) else None
+
+    @property
+    def wording(self) -> str:
+        """What it is, for a sentence."""
+        return {
+            "particle": f"{self.size:,} particles",
+            "block": f"{self.size:,} particles in blocks",
+            "ukf": "the unscented Kalman filter",
+            "enkf": f"an ensemble of {self.size:,} members",
+        }[self.method] + f", taking each {self.axis} apart" * bool(self.axis)
+
+
+class ParticleFilter(Filter):
+    """The bootstrap particle filter.
 
     It resamples after an observation that leaves an effective sample size (ESS) of at most
     `resample_below` times the number of particles: 1 is always and 0 is never.
@@ -93,6 +132,68 @@ class ParticleFilter(Section):
     method: Literal["particle"] = "particle"
     particles: int = Field(default=10_000, ge=1)
     resample_below: float = Field(default=0.5, ge=0, le=1)
+
+
+class BlockFilter(Filter):
+    """A particle filter that weighs and resamples each level of the axis `blocks` on its own.
+
+    By default that is the observed axis with the most levels. Smoothing looks `lag` rows ahead.
+    """
+
+    method: Literal["block"] = "block"
+    particles: int = Field(default=2000, ge=1)
+    blocks: str | None = None
+    lag: int = Field(default=20, ge=0)
+
+
+class UnscentedFilter(Filter):
+    """The unscented Kalman filter.
+
+    "central" sigma points lie sqrt(3) sds from the mean, however large the state. "equal" ones are
+    ConfigurableEpi's, which lie further out the more there are.
+    """
+
+    method: Literal["ukf"] = "ukf"
+    weights: Literal["central", "equal"] = "central"
+
+
+class EnsembleFilter(Filter):
+    """The ensemble Kalman filter, with perturbed observations.
+
+    Attributes:
+        inflation: Widens the ensemble by this factor before each observation.
+        localise: An axis, each of whose levels is then updated by its own observations alone. By
+            default it is on where a row has more than one value for every 50 members.
+        radius: Lets a level also feel those up to this far away, the less the further.
+        lag: How many rows ahead smoothing looks. By default, as many as the ensemble can bear.
+    """
+
+    method: Literal["enkf"] = "enkf"
+    members: int = Field(default=2000, ge=10)
+    inflation: float = Field(default=1.0, ge=1, le=10)
+    localise: str | bool | None = None
+    radius: float | None = Field(default=None, gt=0)
+    lag: int | None = Field(default=None, ge=0)
+
+
+FILTERS: dict[str, type[Filter]] = {
+    "particle": ParticleFilter,
+    "ukf": UnscentedFilter,
+    "enkf": EnsembleFilter,
+    "block": BlockFilter,
+}
+
+
+def as_filter(given: Any) -> Filter:
+    """A filter's settings, from those, its name or a table of their keys."""
+    if isinstance(given, Filter):
+        given = given.stated | {"method": given.method}
+    if not isinstance(given, str | Mapping):
+        advice = "Pass a name or settings, such as epiloom.ParticleFilter(...)."
+        raise InputError("method", f"should be a filter, but is {given!r:.60}. {advice}")
+    keys = {"method": given} if isinstance(given, str) else given
+    require_known("method", "choice", [name := str(keys.get("method", "particle"))], FILTERS)
+    return FILTERS[name](**keys)
 
 
 class LiuWest(Section):

@@ -1,8 +1,8 @@
 """`StateSpace`: all that a filter or a simulator knows of a model."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +11,24 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from epiloom.numerics.keys import child
+from epiloom.numerics.stand_in import Key
 
 Tree = Any
 """A JAX pytree of arrays."""
+
+
+SHARED = -1
+
+
+class Blocks(NamedTuple):
+    """The block of each number, counted from 0, or -1 if all share it.
+
+    `states` and `observations` are pytrees like those, whose leaves broadcast to theirs.
+    """
+
+    states: Tree
+    observations: Tree
+    distances: ArrayLike | None = None  # between the blocks
 
 
 def _whole_state(state: Tree, parameters: Tree) -> Tree:
@@ -31,6 +46,9 @@ class StateSpace:
     `step` is one row of the run's inputs, such as a time or covariates. Each step first advances
     the state and then meets that step's observation. A function signals a fault by returning NaN.
 
+    Gaussian filters need a state of floats, whose randomness all comes from `epiloom.draws`. They
+    meet an observation through `moments` or, failing that, through `draw`.
+
     Attributes:
         initial: `(key, parameters) -> state`, a draw of the state before the first step.
         advance: `(key, state, parameters, step) -> state`, a draw of the next state.
@@ -40,18 +58,26 @@ class StateSpace:
         draw: `(key, state, parameters, step) -> observation`. Optional.
         moments: `(state, parameters, step) -> (mean, variance)` of the observation. Optional.
         describe: `(state, parameters) -> values` to report; by default the state.
+        project: `(state, parameters) -> state`, a valid state near one that a Gaussian filter
+            made. It must leave valid ones as they are. By default every state is valid.
+        support: Whether observations are "real", "positive" or "count", for all or by their keys.
+            Gaussian filters score them by a law of that kind.
+        blocks: `(parameters) -> Blocks`, for the block filter and for localising an ensemble.
         explain: `(key, state, parameters, step) -> str`, called outside `jit` to say why that
             step of that particle gave NaN.
         scratch: A hint for speed. If `advance` holds about ten times more temporaries than its
             state has numbers, 10 makes the batches that much smaller, to stay in cache.
     """
 
-    initial: Callable[[Array, Tree], Tree]
-    advance: Callable[[Array, Tree, Tree, Tree], Tree]
+    initial: Callable[[Key, Tree], Tree]
+    advance: Callable[[Key, Tree, Tree, Tree], Tree]
     log_density: Callable[[Tree, Tree, Tree, Tree], Tree]
     draw: Callable[[Array, Tree, Tree, Tree], Tree] | None = None
     moments: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]] | None = None
     describe: Callable[[Tree, Tree], Tree] = _whole_state
+    project: Callable[[Tree, Tree], Tree] | None = None
+    support: str | Mapping[str, str] = field(default="real", hash=False)
+    blocks: Callable[[Tree], Blocks] | None = None
     explain: Callable[[Array, Tree, Tree, Tree], str] = _no_explanation
     scratch: int = 1
 
@@ -117,4 +143,6 @@ def with_own_parameters(
         moments=unpacking(space.moments, 0),
         describe=unpacking(space.describe, 0),
         explain=unpacking(space.explain, 1),
+        project=None,
+        blocks=None,
     )

@@ -160,3 +160,29 @@ def test_a_terminal_gets_progress_bars_and_a_pipe_gets_none(monkeypatch):
     shown = command("simulate", SMALL[0]).stderr
     assert "Simulating" in shown
     assert "100%" in shown
+
+
+def test_another_filter_sets_aside_the_files_settings_and_can_smooth():
+    Path("model.toml").write_text(SMALL[0].read_text() + "[filter]\nresample_below = 1\n")
+    options = ["--filter", "enkf", "--particles", 300, "--set", "filter.inflation=1.01", "--smooth"]
+    command("filter", "model.toml", SMALL[1], *options)
+    method = epiloom.EnsembleFilter(members=300, inflation=1.01)
+    result = epiloom.filter(reference_model("sir_small"), SMALL[1], method)
+    assert (
+        json.loads(Path("out/summary.json").read_text())["log_likelihood"] == result.log_likelihood
+    )
+    states = pd.read_csv("out/states.csv").query("name == 'I'")
+    np.testing.assert_allclose(states["mean"], result.smoothed_states["I"][:, 0])
+    assert (states["given_until"] == np.minimum(states["time"] + 15, 100)).all()
+    np.testing.assert_allclose(
+        pd.read_csv("out/predictions.csv")["innovation"], result.innovations["cases"]
+    )
+    assert "later data too" in Path("out/report.html").read_text()
+
+
+def test_filter_writes_whole_paths():
+    command("filter", *SMALL, "--paths", 3, "--no-report")
+    paths = pd.read_csv("out/paths.csv")
+    assert len(paths) == 300
+    assert (paths.groupby("draw")["S"].diff().dropna() <= 0).all()
+    assert (paths[["S", "I", "R"]].sum(axis=1) == 1000).all()

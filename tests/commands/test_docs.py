@@ -1,6 +1,7 @@
 """Runs every example in the docs, and checks what the shipped ones write."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from support import ROOT, outside_data
 from typer.testing import CliRunner
 
+import epiloom
 from epiloom.cli.main import app
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -100,3 +102,35 @@ def test_the_two_strain_examples_variant_meets_the_residents_immunity(tmp_path):
     naive, immune = table.groupby("history")["S"].sum()[["naive", "resident"]] / 1e6
     effective = table.groupby("strain")["R_effective"].sum()
     np.testing.assert_allclose(effective, [2 * naive, 3 * (naive + 0.4 * immune)])
+
+
+def test_londons_measles_has_the_likelihood_that_pomp_and_dust2_find():
+    folder = outside_data("oracles/pomp")
+    tables = dict.fromkeys(["pop", "birthrate"], folder / "measles_london_covariates.csv")
+    model = epiloom.load("examples/measles/london.toml", tables)
+    with pytest.warns(UserWarning, match="particles were effective"):
+        found = epiloom.filter(model, folder / "measles_london_cases.csv")
+    assert found.log_likelihood == pytest.approx(-3801.5, abs=1.5)
+
+
+def test_italys_Rt_is_what_the_growth_of_its_weekly_totals_implies(tmp_path):
+    name = "dpc-covid19-ita-andamento-nazionale.csv"
+    (tmp_path / name).symlink_to(outside_data("data/samples") / name)
+    run_examples(ROOT / "examples/italy/README.md", tmp_path)
+    table = pd.read_csv("out/states.csv", parse_dates=["time"], index_col="time")
+    found = table.query("name == 'Rt'")["q0.5"].rolling(7, center=True).mean()
+    cases = pd.read_csv(name, parse_dates=["data"], index_col="data")["nuovi_positivi"]
+    weekly = np.log(cases.rolling(7, center=True).sum()).resample("D").first()
+    growth = (weekly.diff(14).shift(-7) / 14).shift(-4)  # onsets lead by 1.5 days; reports lag by 5
+    assert (found - (1 + 3 * growth) ** 2).abs().mean() < 0.04
+    predictions = pd.read_csv("out/predictions.csv", parse_dates=["time"])
+    errors = predictions["innovation"] / predictions["sd"]
+    assert errors.groupby(predictions["time"].dt.day_of_week).mean().abs().max() < 0.4
+
+
+def test_the_low_level_example_draws_both_figures(tmp_path, capsys):
+    runpy.run_path("examples/low_level_filtering.py")["main"](tmp_path)
+    pairs = re.findall(r"Log-likelihood (\S+), .* step by step, (\S+)", capsys.readouterr().out)
+    assert [whole == by_hand for whole, by_hand in pairs] == [True, True]
+    assert -200 < float(pairs[0][0]) < -130
+    assert {path.name for path in tmp_path.glob("*.png")} == {"unscented.png", "particles.png"}

@@ -108,7 +108,10 @@ def test_set_changes_a_copy_and_a_model_cannot_be_changed_in_place():
         ({"step": 0}, "step: should be greater than"),
         ({"observations.cases.flow": "infections"}, "Did you mean 'infection'?"),
         ({"observations.cases.occupancy": "I"}, "exactly one of flow, compartment and occupancy"),
-        ({"observations.cases.noise": "negative_binomial"}, "observations.cases.dispersion: goes"),
+        (
+            {"observations.cases.noise": "negative_binomial"},
+            "observations.cases.dispersion: is missing",
+        ),
         ({"observations.cases.rate": 0.5}, 'to scale a count, use mean = "0.5 * count"'),
         ({"observations.cases.per": "age"}, "observations.cases.per: unknown axis 'age'"),
         ({"observations.cases.delay": {"mean": 0}}, "observations.cases.delay.mean: is 0"),

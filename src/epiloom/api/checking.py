@@ -1,6 +1,7 @@
 """`check`: how a model and its data were understood, after a trial run."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from epiloom.dynamics.wiring import present
 from epiloom.errors import InputError, listing
 from epiloom.model.axes import Labelled
 from epiloom.model.model import Model
+from epiloom.model.observations import Signal
 from epiloom.model.priors import stated_value
 from epiloom.model.scope import Scope
 from epiloom.model.views.text import written
@@ -107,6 +109,37 @@ def _spread(model: Model, start: float) -> list[str]:
     ]
 
 
+def _signal(signal: Signal) -> str:
+    verb = "counts" if signal.flow else "samples" if signal.compartment else "reads"
+    per = f" per {listing(signal.per)}" * bool(signal.per) + ", delayed" * bool(signal.delay)
+    return f"{verb} {' + '.join(signal.sources)}{per}"
+
+
+def _parts(model: Model) -> Iterator[str]:
+    for name, table in model.covariates.items():
+        span = f"{len(table.times)} rows from {table.times[0]} to {table.times[-1]}"
+        yield f"Covariate {name}: {span}, with {table.interpolation} interpolation"
+    for name, season in model.seasons.items():
+        yield f"Season {name}: by its {season.way}"
+    for name, part in model.interventions.items():
+        ends = [
+            f"{word} {x}" for word, x in (("from", part.start), ("to", part.stop)) if x is not None
+        ]
+        yield f"Intervention {name}: {' '.join(ends)}"
+    for name, latent in model.latents.items():
+        link = f", {latent.link} link" * (latent.median is not None)
+        yield f"Latent {name}: {latent.process}{link}, moves every {latent.every:g} d"
+    for name, seen in model.observations.items():
+        signals = ", and ".join(map(_signal, seen.all_signals.values())) or "reads no signal"
+        noise = seen.noise if isinstance(seen.noise, str) else "its own"
+        yield f"Observation {name}: {signals}, with {noise} noise"
+        habits = {"By weekday, from Monday": seen.weekday, "Reported, newest first": seen.reported}
+        for words, values in habits.items():
+            if values and isinstance(values, tuple):
+                brief = (round(x, 3) if isinstance(x, float) else x for x in values)
+                yield f"  {words}: {', '.join(map(written, brief))}"
+
+
 def _account(model: Model, start: float, initial: xr.Dataset, rates: xr.Dataset) -> list[str]:
     cells = sum(counts.size for counts in initial.values())
     totals = ", ".join(f"{name} {float(counts.sum()):,.10g}" for name, counts in initial.items())
@@ -125,15 +158,7 @@ def _account(model: Model, start: float, initial: xr.Dataset, rates: xr.Dataset)
     for name, value in model.parameters.items():
         stated = f"{stated_value(name, model.parameters):g}; " if name in model.priors else ""
         lines.append(f"Parameter {name}: {stated}{written(value)}")
-    for name, latent in model.latents.items():
-        lines.append(
-            f"Latent {name}: {latent.process}, {latent.link} link, moves every {latent.every:g} d"
-        )
-    for name, seen in model.observations.items():
-        signal = " + ".join(seen.flow + seen.compartment + seen.occupancy)
-        verb = "counts" if seen.flow else "samples" if seen.compartment else "reads"
-        per = f" per {listing(seen.per)}" * bool(seen.per) + ", delayed" * bool(seen.delay)
-        lines.append(f"Observation {name}: {verb} {signal}{per}, with {seen.noise} noise")
+    lines += _parts(model)
     if unread := model.resolved.structure.unread:
         lines.append(f"Read by nothing: {listing(sorted(unread))}")
     at_start = [_by_cell(rates[name]) for name in structure.parts_of]
@@ -158,12 +183,16 @@ def check(model: Model, data: Source | None = None) -> Checked:
     """Refuse any fault that one run shows, over the data's times or else for 100 days."""
     require_model(model)
     observed = None if data is None else observe(model, data)
+    model = observed.model if observed else model
     every = model.step if model.dynamics == "discrete" and model.step else 1.0
     days = every * math.ceil(TRIAL_DAYS / every)
+    ends = [high - model.origin for _, high in model.resolved.covered.values()]
+    days = max(min([days, *(end // every * every for end in ends)]), every)
+    rows = 1.0 if any(seen.weekday for seen in model.observations.values()) else days
     timeline = (
         observed.timeline
         if observed
-        else regular_timeline(reporting(model), model.start, days, days)
+        else regular_timeline(reporting(model), model.start, days, rows)
     )
     prepared = prepare(model, timeline, seen=observed.series.values if observed else None)
     sample_paths(prepared, seed_key(0, "check"), draws=1)

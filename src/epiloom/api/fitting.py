@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from epiloom.api.filter_result import Summary
-from epiloom.api.filtering import result_of, warn_of
+from epiloom.api.filter_result import FilterResult, Summary
+from epiloom.api.filtering import warn_of
 from epiloom.api.inputs import Observed, observe, require_model
 from epiloom.api.labels import SHOWN_LEVELS, statistic_names
+from epiloom.api.tasks import task_of_model
 from epiloom.data.tables import Source
 from epiloom.dynamics.prepare import prepare
 from epiloom.errors import InputError, listing
@@ -145,6 +146,10 @@ def fit(
     chosen = {"fit.method" if isinstance(method, str) else "fit": method, "filter": filter}
     model = model.set({key: value for key, value in chosen.items() if value is not None})
     observed = observe(model, data)
+    model = observed.model
+    if not isinstance(model.filter, ParticleFilter):
+        problem = f"is {model.filter.method}, but Liu-West works only with the particle filter."
+        raise InputError("filter.method", f"{problem} Choose that.")
     prepared = prepare(model, observed.timeline, model.priors, seen=observed.series.values)
     run = run_liu_west(
         prepared.space,
@@ -157,7 +162,8 @@ def fit(
         observed.by_step(prepared.schedule),
         progress,
     )
-    result = result_of(run, seed, prepared, observed)
+    result = FilterResult(run, task_of_model(observed, prepared, model.filter), seed)
+    assert result.ess is not None
     if result.collapse:
         raise InputError("", result.collapse.message)
     doubts = result.warnings

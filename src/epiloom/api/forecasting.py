@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from epiloom.api.fitting import Fit
-from epiloom.api.inputs import require_instance
+from epiloom.api.inputs import require_draws, require_instance
 from epiloom.api.labels import Labels, summary_of_draws, summary_table
 from epiloom.data.timeline import Timeline
 from epiloom.dynamics.prepare import prepare
@@ -69,6 +69,7 @@ def forecast(
     """
     require_instance("fit", fit, Fit, "Pass the result of epiloom.fit.")
     model, chosen = fit.model, {"horizon": horizon, "draws": draws}
+    require_draws(model)
     settings = model.forecast.model_copy(update={k: v for k, v in chosen.items() if v is not None})
     timeline = fit.observed.timeline.ahead(settings.horizon, settings.every)
     key = seed_key(seed, "forecast")

@@ -1,5 +1,6 @@
 """Brings a model and its data together."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 import xarray as xr
 
 from epiloom.api.labels import Labels
+from epiloom.data.clock import as_days, as_moments
+from epiloom.data.habits import read_releases, reported_shares, weekday_factors
 from epiloom.data.series import Series, Wanted, read_series
 from epiloom.data.tables import Source, read_table
 from epiloom.data.timeline import Reporting, Timeline, timeline_of_data
 from epiloom.dynamics.schedule import Schedule, reporting
 from epiloom.errors import InputError
 from epiloom.model.model import Model
+from epiloom.model.observations import FROM_DATA, Vintages
 
 
 def require_instance(place: str, given: Any, kind: type, advice: str) -> None:
@@ -27,7 +31,7 @@ def require_model(model: Any) -> None:
 
 @dataclass(frozen=True)
 class Observed:
-    """The data, as one model reads them."""
+    """The data, as one model reads them. That model holds whatever it took from them."""
 
     model: Model
     series: Series
@@ -65,6 +69,41 @@ class Observed:
         return {name: schedule.by_step(values) for name, values in self.series.values.items()}
 
 
+def _by_level(rows: np.ndarray, axes: tuple[str, ...]) -> list[Any]:
+    return [{"axes": axes, "values": row} if axes else row for row in rows]
+
+
+def _taken_from_data(observed: Observed, wanted: Mapping[str, Wanted]) -> dict[str, Any]:
+    """What the model leaves to the data: its start date, weekday effects and late reports."""
+    model, series, changes = observed.model, observed.series, dict[str, Any]()
+    if series.dated and model.start is None and (model.resolved.undated or model.day_zero):
+        zero = observed.timeline.clock.zero or 0.0
+        if zero % 1:
+            raise InputError("start", "is needed for the calendar. Give a date.")
+        changes["start"] = as_moments([zero], dated=True)[0]
+    for name, seen in model.observations.items():
+        place, late = f"observations.{name}", seen.reported
+        if isinstance(late, Vintages):
+            table, own = read_table(late.vintages), {name: wanted[name]}
+            releases = read_releases(table, late.release, model.data, own, series)
+            spacing = observed.timeline.spacing(name, None)
+            shares = reported_shares(f"{place}.reported", releases, spacing, late.rows)
+            changes[f"{place}.reported"] = _by_level(shares, seen.per)
+        if seen.weekday == FROM_DATA and (series.dated or model.day_zero):
+            zero = 0.0 if series.dated else as_days(place, model.day_zero or 0.0, dated=True)
+            complete = slice(-(late.rows if isinstance(late, Vintages) else len(late)) or None)
+            days, values = zero + series.times[complete], series.values[name][complete]
+            factors = weekday_factors(f"{place}.weekday", days, values)
+            changes[f"{place}.weekday"] = _by_level(factors, seen.per)
+    return changes
+
+
+def require_draws(model: Model) -> None:
+    for stream in model.resolved.structure.streams:
+        if not stream.noise.draw:
+            raise InputError(f"observations.{stream.name}.noise", "has no draw. Give it one.")
+
+
 def observe(model: Model, data: Source) -> Observed:
     """Read what a model observes from a path or a frame."""
     require_model(model)
@@ -74,12 +113,17 @@ def observe(model: Model, data: Source) -> Observed:
         if seen.noise == "exact" and model.dynamics == "sde":
             problem = "a diffusion never meets a count exactly. Use poisson, or other dynamics."
             raise InputError(f"observations.{name}.noise", problem)
+    structure = model.resolved.structure
     wanted = {
-        name: Wanted(
-            column=seen.column or name,
-            levels={axis: model.resolved.structure.levels[axis] for axis in seen.per},
-            whole=seen.noise != "exact" or (model.moves_whole_people and seen.mean == "count"),
+        stream.name: Wanted(
+            column=seen.column or stream.name,
+            levels={axis: structure.levels[axis] for axis in seen.per},
+            kind="amount"
+            if (seen.noise, stream.noise.support) == ("exact", "real")
+            else stream.noise.support,
         )
-        for name, seen in model.observations.items()
+        for stream, seen in zip(structure.streams, model.observations.values(), strict=True)
     }
-    return Observed(model, read_series(read_table(data), model.data, wanted))
+    observed = Observed(model, read_series(read_table(data), model.data, wanted))
+    changes = _taken_from_data(observed, wanted)
+    return Observed(model.set(changes), observed.series) if changes else observed

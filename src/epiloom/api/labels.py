@@ -10,8 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from epiloom.data.timeline import Timeline
-from epiloom.dynamics.system import CLOCK
-from epiloom.dynamics.wiring import hidden_axes
+from epiloom.dynamics.system import state_axes
 from epiloom.model.model import Model
 from epiloom.model.structure import R_EFFECTIVE
 
@@ -36,8 +35,7 @@ class Labels:
     def of_state(cls, model: Model) -> "Labels":
         """For the whole state, with its stages and hidden compartments."""
         structure = model.resolved.structure
-        axes_of = structure.cells_of | hidden_axes(structure) | {CLOCK: ()}
-        return cls(np.empty(0), axes_of, structure.levels)
+        return cls(np.empty(0), state_axes(structure), structure.levels)
 
     def dataset(self, tree: Any, leading: Sequence[str], bare_name: str = "state") -> xr.Dataset:
         """A pytree of arrays that all begin with the `leading` dimensions."""
@@ -80,7 +78,8 @@ def summary_table(summaries: xr.Dataset) -> pd.DataFrame:
     ]
     table = pd.concat(tables).dropna(subset=statistics, how="all")
     axes = [dim for dim in summaries.dims if dim not in ("time", "statistic")]
-    return table[["name", "time", *axes, *statistics]].reset_index(drop=True)
+    notes = [name for name in summaries.coords if name not in summaries.dims]
+    return table[["name", "time", *axes, *statistics, *notes]].reset_index(drop=True)
 
 
 def draws_table(draws: xr.Dataset) -> pd.DataFrame:

@@ -26,6 +26,7 @@ FILES = {
 
 NET_FILES = ("transitions.csv", "incidence.csv")
 EQUILIBRIUM_FILE = "equilibrium.csv"
+PATHS_FILE = "paths.csv"
 
 
 def write_equilibrium(counts: xr.Dataset, folder: Path) -> None:
@@ -51,19 +52,23 @@ def write_simulation(runs: xr.Dataset, folder: Path) -> None:
     write_csv(table, folder / "simulation.csv")
 
 
+def write_paths(paths: xr.Dataset, folder: Path) -> None:
+    write_csv(draws_table(paths), folder / PATHS_FILE)
+
+
 def _summary(observed: Observed, result: FilterResult | Fit) -> str:
     model = observed.model
     summary: dict[str, Any] = {
         "log_likelihood": result.log_likelihood,
-        "lowest_ess": float(result.ess.min()),
+        "lowest_ess": None if result.ess is None else float(result.ess.min()),
         "warnings": result.warnings,
         "seed": result.seed,
-        "filter": model.filter.model_dump(),
+        "filter": (model.filter if isinstance(result, Fit) else result.method).model_dump(),
     }
     if isinstance(result, Fit):
         summary |= {"method": result.method, "fit": model.fit.model_dump()}
     elif result.collapse:
-        time = observed.timeline.times[len(result.ess) - 1]
+        time = observed.timeline.times[len(result.conditional_log_likelihood) - 1]
         when = observed.timeline.clock.name(time) if observed.series.dated else time
         summary["collapse"] = {"time": when, "streams": result.collapse.streams}
     # JSON has no word for infinity, but readers take this number for it.
@@ -71,14 +76,22 @@ def _summary(observed: Observed, result: FilterResult | Fit) -> str:
 
 
 def write_results(
-    past: FilterResult | Fit, ahead: Forecast | None, folder: Path, title: str | None
+    past: FilterResult | Fit,
+    ahead: Forecast | None,
+    folder: Path,
+    title: str | None,
+    smooth: bool = False,
 ) -> None:
     """The files of `filter`, `fit` or `forecast`, and with a `title` the report."""
     assert past.observed is not None
-    rows = xr.merge([past.conditional_log_likelihood, past.ess])
+    rows = xr.merge([x for x in (past.conditional_log_likelihood, past.ess) if x is not None])
+    smoothing = past.smooth() if smooth and isinstance(past, FilterResult) else None
+    predictions, seen = past.predictions, past.observed.dataset
+    innovations = (seen - predictions.sel(statistic="mean")).assign_coords(statistic="innovation")
+    predictions = xr.concat([predictions, innovations], "statistic", coords="minimal")
     write_text(_summary(past.observed, past), folder / "summary.json")
-    write_csv(summary_table(past.states), folder / "states.csv")
-    write_csv(summary_table(past.predictions), folder / "predictions.csv")
+    write_csv(summary_table(smoothing.states if smoothing else past.states), folder / "states.csv")
+    write_csv(summary_table(predictions), folder / "predictions.csv")
     write_csv(rows.to_dataframe().reset_index(), folder / "diagnostics.csv")
     if isinstance(past, Fit):
         write_csv(past.parameters, folder / "parameters.csv")
@@ -89,4 +102,4 @@ def write_results(
     if title:
         from epiloom.api.reporting import report  # Matplotlib takes a second to load
 
-        write_text(report(title, past.observed, past, ahead), folder / "report.html")
+        write_text(report(title, past.observed, past, ahead, smoothing), folder / "report.html")

@@ -3,7 +3,7 @@
 import xarray as xr
 from pydantic import Field
 
-from epiloom.api.inputs import require_model
+from epiloom.api.inputs import require_draws, require_model
 from epiloom.api.labels import Labels
 from epiloom.data.timeline import regular_timeline
 from epiloom.dynamics.prepare import prepare
@@ -39,6 +39,7 @@ def simulate(
     date, `date` is a coordinate too.
     """
     require_model(model)
+    require_draws(model)
     request = _Request(days=days, draws=draws, every=every)
     model = model.set(dynamics=dynamics) if dynamics else model
     timeline = regular_timeline(reporting(model), model.start, request.days, request.every)

@@ -1,6 +1,7 @@
 """The commands. Each imports the library only when it runs, so that `--help` is quick."""
 
 import tomllib
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -32,9 +33,9 @@ Changes = Annotated[
 Dynamics = Annotated[
     str | None, typer.Option(help="ode, sde, discrete or continuous, in place of the model's.")
 ]
-Filter = Annotated[str | None, typer.Option("--filter", help="The filter: particle.")]
+Filter = Annotated[str | None, typer.Option("--filter", help="particle, ukf, enkf or block.")]
 Method = Annotated[str | None, typer.Option(help="The way of fitting: liu-west.")]
-Particles = Annotated[int | None, typer.Option(help="How many. [default: the model's, or 10000]")]
+Particles = Annotated[int | None, typer.Option(help="How many particles or members.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Folder = Annotated[Path, typer.Option("--out", help="The folder to write to.")]
 Report = Annotated[bool, typer.Option(help="Whether to write report.html.")]
@@ -44,7 +45,6 @@ OUT = Path("out")
 KEYS = {
     "dynamics": "dynamics",
     "filter": "filter.method",
-    "particles": "filter.particles",
     "method": "fit.method",
     "horizon": "forecast.horizon",
     "draws": "forecast.draws",
@@ -61,9 +61,21 @@ def _parsed(change: str) -> tuple[str, Any]:
         return name, text  # a formula, a path or a code such as 06
 
 
-def _load(path: Path, changes: list[str] | None, **options: Any) -> "epiloom.Model":
+def _load(
+    path: Path, changes: list[str] | None, particles: int | None = None, **options: Any
+) -> "epiloom.Model":
     given = {KEYS[option]: value for option, value in options.items() if value is not None}
-    return epiloom.load(path, dict(map(_parsed, changes or [])) | given)
+    model = epiloom.load(path, dict(map(_parsed, changes or [])) | given)
+    if particles is None:
+        return model
+    if model.filter.method == "ukf":
+        warnings.warn(
+            "The unscented filter has no particles, so --particles does nothing.", stacklevel=1
+        )
+        return model
+    return model.set(
+        {"filter.members" if model.filter.method == "enkf" else "filter.particles": particles}
+    )
 
 
 def _spare_inputs(out: Path, names: Sequence[str], *inputs: Path) -> None:
@@ -149,11 +161,14 @@ def _analyse(
     seed: int,
     out: Path,
     report: bool,
+    smooth: bool = False,
+    paths: int | None = None,
 ) -> None:
     """Filter or fit, forecast if that is the command, and write it all."""
     from epiloom.api import outputs
 
     names = outputs.FILES[command] + ("report.html",) * report
+    names += (outputs.PATHS_FILE,) * (paths is not None)
     _spare_inputs(out, names, model_path, data)
     ahead = None
     with bar("Filtering" if command == "filter" else "Fitting") as progress:
@@ -164,8 +179,16 @@ def _analyse(
             ahead = epiloom.forecast(past, seed=seed, progress=progress)
     with bar("Summarising") as progress:
         past.summarise(progress=progress)
+    if isinstance(past, epiloom.FilterResult):
+        if smooth:
+            with bar("Smoothing") as progress:
+                past.smooth(progress=progress)
+        if paths is not None:
+            with bar("Drawing paths"):
+                outputs.write_paths(past.paths(paths, seed), out)
     with bar("Writing"):
-        outputs.write_results(past, ahead, out, f"{model_path.name}: {command}" if report else None)
+        title = f"{model_path.name}: {command}" if report else None
+        outputs.write_results(past, ahead, out, title, smooth)
     typer.echo(past)
     _wrote(out, names)
 
@@ -177,6 +200,8 @@ def filter(
     data: DataPath,
     filter_name: Filter = None,
     particles: Particles = None,
+    smooth: Annotated[bool, typer.Option(help="Whether states use later data too.")] = False,
+    paths: Annotated[int | None, typer.Option(help="Draw this many whole paths.")] = None,
     dynamics: Dynamics = None,
     changes: Changes = None,
     seed: Seed = 0,
@@ -185,7 +210,7 @@ def filter(
 ) -> None:
     """Find the likelihood and the hidden states, at the model's stated values."""
     loaded = _load(model, changes, dynamics=dynamics, filter=filter_name, particles=particles)
-    _analyse("filter", model, data, loaded, seed, out, report)
+    _analyse("filter", model, data, loaded, seed, out, report, smooth, paths)
 
 
 @app.command()

@@ -92,10 +92,22 @@ def _by_cell(table: Table, labels: Mapping[str, Sequence[str]], column: str) -> 
 
 def read_long(path: Path, labels: Mapping[str, Sequence[str]], column: str) -> np.ndarray:
     """A column of a table that has a row for each cell, and a column of labels for each axis."""
-    values = _by_cell(read_table(path), labels, column)
+    return _every_cell(read_table(path), labels, column)
+
+
+def read_knots(path: Path, labels: Mapping[str, Sequence[str]]) -> np.ndarray:
+    """The `value` at each `knot`, in the knots' order, for each cell."""
+    table = read_table(path)
+    order = np.argsort(_complete(table, ["knot"])[:, 0], kind="stable")
+    knots = list(dict.fromkeys(table.text("knot")[order]))
+    return _every_cell(table, {"knot": knots, **labels}, "value")
+
+
+def _every_cell(table: Table, labels: Mapping[str, Sequence[str]], column: str) -> np.ndarray:
+    values = _by_cell(table, labels, column)
     for cell in np.argwhere(np.isnan(values))[:1]:
         names = [f"{key} {labels[key][index]!r}" for key, index in zip(labels, cell, strict=True)]
-        raise InputError(str(path), f"has nothing for {', '.join(names)}. Add it.")
+        raise InputError(table.name, f"has nothing for {', '.join(names)}. Add it.")
     return values
 
 

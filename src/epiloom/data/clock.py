@@ -25,6 +25,11 @@ def as_days(place: str, moment: Moment, dated: bool) -> float:
     return float((moment - _EPOCH).days) if isinstance(moment, datetime.date) else moment
 
 
+def as_moments(days: ArrayLike, dated: bool) -> list[Moment]:
+    """The inverse of `as_days`."""
+    return np.asarray(days, float).astype("datetime64[D]" if dated else float).tolist()
+
+
 @dataclass(frozen=True)
 class Clock:
     """`zero` is the date of t = 0, in days since 1970, or None where there are no dates."""

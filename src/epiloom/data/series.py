@@ -31,7 +31,7 @@ class Wanted(NamedTuple):
 
     column: str
     levels: dict[str, tuple[str, ...]]  # of each axis that it is reported by
-    whole: bool
+    kind: str  # "count", "amount" (not negative), "positive" or "real"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,8 @@ def _read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
     return dates.to_numpy("datetime64[D]").astype(float), True
 
 
-def _matching(table: Table, settings: DataSettings) -> Table:
+def matching(table: Table, settings: DataSettings) -> Table:
+    """The rows that `where` keeps."""
     for name, allowed in settings.where.items():
         text = table.text(settings.columns.get(name, name))
         require_known(f"data.where.{name}", "value", allowed, text)
@@ -120,8 +121,11 @@ def _on_grid(
     """One observation's values by time and level, given each table row's place in time."""
     column = columns.get(wanted.column, wanted.column)
     values = table.numbers(column)
-    table.refuse(column, values < 0, "but a count cannot be negative. Correct it, or blank it.")
-    if wanted.whole:
+    if wanted.kind == "positive":
+        table.refuse(column, values <= 0, "but this noise needs positive values. Use another.")
+    if wanted.kind != "real":
+        table.refuse(column, values < 0, "but a count cannot be negative. Correct it, or blank it.")
+    if wanted.kind == "count":
         table.refuse(column, values > np.floor(values), "but this noise needs whole counts.")
     given = ~np.isnan(values)
     table, indices = table.keep(given), [rows[given]]
@@ -140,7 +144,7 @@ def read_series(table: Table, settings: DataSettings, wanted: Mapping[str, Wante
     total, time_column = len(table), _time_column(table, settings)
     if not total:
         raise InputError(table.name, "has no rows.")
-    table = _matching(table, settings)
+    table = matching(table, settings)
     times, dated = _read_times(table, time_column)
     inside = times >= _bound("since", settings.since, dated, -np.inf)
     inside &= times <= _bound("until", settings.until, dated, np.inf)

@@ -19,10 +19,11 @@ from epiloom.dynamics.schedule import DEFAULT_DISCRETE_STEP
 from epiloom.dynamics.system import BEGINNING, nan_if_out_of_range
 from epiloom.dynamics.transitions import Counts
 from epiloom.errors import InputError, require_known
-from epiloom.model.expressions import FINITE, POSITIVE, Constant, Held
+from epiloom.model.expressions import FINITE, POSITIVE, Constant
 from epiloom.model.model import Model
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Definition, Structure
+from epiloom.model.timed import Held
 from epiloom.numerics.loops import require_room
 
 
@@ -129,6 +130,8 @@ def as_distribution(
     model = model.set(dynamics=dynamics) if dynamics and dynamics != model.dynamics else model
     if model.dynamics == "sde" or not model.flows:
         raise InputError("dynamics", "needs flows, and discrete, continuous or ode dynamics.")
+    for name in (name for name, flow in model.flows.items() if flow.at):
+        raise InputError(f"flows.{name}.at", "moves people in jumps, which these classes cannot.")
     start = model.origin
     days = None if days is None else float(as_scalar("days", days, POSITIVE))
     network, state = _network(model, parameters or {}, start, days)

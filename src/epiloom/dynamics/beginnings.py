@@ -11,16 +11,16 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from epiloom.dynamics import wiring
+from epiloom.dynamics import queues, wiring
 from epiloom.dynamics.linearised import Blocks, Linearised, at_home, susceptible
 from epiloom.dynamics.ode import vector_field
 from epiloom.dynamics.transitions import Counts, Transitions
 from epiloom.model.axes import Labelled, elementwise
-from epiloom.model.expressions import NON_NEGATIVE, WHOLE
+from epiloom.model.expressions import NON_NEGATIVE
 from epiloom.model.infection import Infection
 from epiloom.model.layout import distances
 from epiloom.model.scope import Scope
-from epiloom.model.structure import Stream, Structure
+from epiloom.model.structure import Gauge, Stream, Structure
 from epiloom.numerics.derivatives import nan_if_not
 from epiloom.numerics.integrators import adaptive, piecewise
 from epiloom.numerics.steady import steady_state
@@ -41,7 +41,7 @@ class FirstCounts(NamedTuple):
 def _untallied(structure: Structure) -> Transitions:
     """The transitions without their tallies, which never come to rest."""
     transitions = wiring.transitions_of(structure, False)
-    tallies = {wiring.tally(stream.name) for stream in structure.streams}
+    tallies = {name for gauge in structure.gauges for name in wiring.chain(gauge)[-1:]}
     flows = [
         replace(flow, routes=tuple(r for r in flow.routes if r.compartment not in tallies))
         for flow in transitions.flows
@@ -91,9 +91,9 @@ def on_the_mode(infection: Infection, structure: Structure) -> Iterator[str]:
     """The infected, and those on their way from there to being observed."""
     edges = structure.edges
     exposed = {flow.source for flow in structure.flows if flow.name in infection.flows}
-    seen = {name for stream in structure.streams for name in stream.sampled + stream.occupied}
-    for stream in structure.streams:
-        seen |= {part.source or "" for name in stream.flows for part in structure.parts_of[name]}
+    seen = {name for gauge in structure.gauges for name in gauge.sampled + gauge.occupied}
+    for gauge in structure.gauges:
+        seen |= {part.source or "" for name in gauge.flows for part in structure.parts_of[name]}
     leaving = {flow.source for flow in structure.flows if flow.flow == flow.name}
     later = distances(infection.infected, edges, {name for name in exposed if name})
     earlier = distances(seen & later.keys() & leaving, [(b, a) for a, b in edges])
@@ -134,45 +134,44 @@ class _Mode:
         axes_of = self.line.blocks.axes_of
         return {name: x * size.along(axes_of[name]) for name, x in self.counts.items()}
 
-    def signals(self, size: Labelled, stream: Stream) -> dict[str, Labelled]:
-        """By epidemic: the stream's delay stages, and its events a day or its headcount."""
+    def signals(self, size: Labelled, gauge: Gauge) -> dict[str, Labelled]:
+        """By epidemic: the gauge's delay stages, and its events a day or its headcount."""
         line, separate = self.line, self.rate.axes
         blocks = math.prod(self.known.shape(separate))
-        pace = line.rates[wiring.chain(stream)[0]] if stream.stages else None
+        pace = line.rates[wiring.chain(gauge)[0]] if gauge.stages else None
 
         def of_block(flags: Array) -> Counts:
             own = Labelled(flags.reshape(self.known.shape(separate)), separate)
             more, rate = self.scaled(_times(size, own)), _times(self.rate, own).values.sum()
-            if stream.occupied:
+            if gauge.occupied:
                 scope = self.known.also(jax.tree.map(jnp.zeros_like, line.counts) | more)
-                return {stream.name: wiring.headcount(stream, stream.occupied, scope)}
-            stages, first = {}, wiring.chain(stream)[0]
+                return {gauge.name: wiring.headcount(gauge, gauge.occupied, scope)}
+            stages, first = {}, wiring.chain(gauge)[0]
             flux = sum(line.gains(more, new).get(first, 0.0) for new in (True, False))
-            flux = jnp.broadcast_to(flux, self.known.shape(stream.axes))
-            for stage in wiring.chain(stream)[:-1]:
+            flux = jnp.broadcast_to(flux, self.known.shape(gauge.axes))
+            for stage in wiring.chain(gauge)[:-1]:
                 stages[stage] = flux / (rate + pace)
                 flux = pace * stages[stage]
-            return stages | {stream.name: flux}
+            if gauge.daily:
+                flux = flux * queues.reported_share(gauge, rate, self.known)
+            return stages | {gauge.name: flux}
 
         by_block = lax.map(of_block, jnp.eye(blocks))
-        return {name: Labelled(x, ("epidemic", *stream.axes)) for name, x in by_block.items()}
+        return {name: Labelled(x, ("epidemic", *gauge.axes)) for name, x in by_block.items()}
 
     def size_for(self, stream: Stream, first: FirstCounts) -> Labelled:
         """The incidence whose expected first counts add up to those seen."""
         known, separate = self.known, self.rate.axes
-        signal = self.signals(Labelled(1.0), stream)[stream.name]
+        (gauge,) = stream.gauges
+        signal = self.signals(Labelled(1.0), gauge)[gauge.name]
         rate = self.rate.values.reshape(-1, *[1] * len(stream.axes))
 
         def row(opens: Array, closes: Array, seen: Array) -> tuple[Array, ...]:
-            growth = jnp.exp(rate * closes) if stream.occupied else _integral(rate, opens, closes)
+            growth = jnp.exp(rate * closes) if gauge.occupied else _integral(rate, opens, closes)
             expected, at_row = (signal.values * growth).sum(axis=0), {"t": self.time + closes}
             scope = known.also(wiring.present(known.structure, self.line.counts) | at_row)
-            base, one = (
-                scope.counting(Labelled(jnp.full(seen.shape, count), stream.axes)).value(
-                    stream.mean
-                )
-                for count in (0.0, 1.0)
-            )
+            counts = [Labelled(jnp.full(seen.shape, count), stream.axes) for count in (0.0, 1.0)]
+            base, one = (scope.counting({"count": x}).value(stream.mean) for x in counts)
             return tuple(
                 jnp.where(jnp.isnan(seen), 0, x) for x in (seen - base, (one - base) * expected)
             )
@@ -197,9 +196,9 @@ def _growing(infection: Infection, known: Scope, time: Any) -> Counts:
         lacking = tuple(axis for axis in infection.separate if axis not in size.axes)
         size = _times(size, Labelled(1 / math.prod(known.shape(lacking))))
     infected = mode.scaled(size)
-    for stream in structure.streams:
-        stages = mode.signals(size, stream) if stream.stages else {}
-        counts |= {name: stages[name].values.sum(axis=0) for name in wiring.chain(stream)[:-1]}
+    for gauge in structure.gauges:
+        stages = mode.signals(size, gauge) if gauge.stages else {}
+        counts |= {name: stages[name].values.sum(axis=0) for name in wiring.chain(gauge)[:-1]}
     people = [name for name, home in infection.homes if name in infected and home not in infected]
     for home, taken in at_home(infection, known, infected, people).items():
         counts[home] = _less(known, home, counts[home], taken)
@@ -219,7 +218,7 @@ def _less(scope: Scope, name: str, count: Array, taken: Array) -> Array:
 def rounded(scope: Scope, counts: Counts, offset: Array) -> Counts:
     """Whole people if need be, with each stratum's total. A uniform `offset` keeps the means."""
     structure = scope.structure
-    if structure.compartments[0].initial.range is not WHOLE:
+    if not structure.moves_whole_people:
         return counts
     people = {part.name: part.axes for part in structure.compartments}
     strata = Blocks(scope, people, structure.population_axes)
@@ -242,5 +241,6 @@ def worked_out(infection: Infection | None, known: Scope, time: Any) -> Counts:
     else:
         assert infection is not None
         counts = equilibrium(infection, known, time, endemic=True)
+    counts = counts | queues.filled(known, time, jax.tree.map(jnp.asarray, counts))
     sound = jnp.stack([NON_NEGATIVE.holds(x).all() for x in counts.values()]).all()
     return nan_if_not(sound, counts)

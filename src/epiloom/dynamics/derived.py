@@ -18,7 +18,7 @@ from epiloom.dynamics.beginnings import (
 )
 from epiloom.dynamics.faults import NO_BEGINNING
 from epiloom.dynamics.linearised import Linearised, at_invasion, unit_R0
-from epiloom.dynamics.system import BEGINNING, ORIGIN, Numbers, nan_if_out_of_range
+from epiloom.dynamics.system import BEGINNING, Numbers, nan_if_out_of_range
 from epiloom.dynamics.transitions import Counts
 from epiloom.errors import InputError
 from epiloom.model.expressions import Quantity
@@ -26,7 +26,7 @@ from epiloom.model.formula import Formula
 from epiloom.model.infection import Infection
 from epiloom.model.resolve import Resolved
 from epiloom.model.scope import Scope, unguarded
-from epiloom.model.structure import UNIT_R0, Structure
+from epiloom.model.structure import ORIGIN, UNIT_R0, Structure
 from epiloom.numerics.traced import traced
 
 MOST_CELLS_AT_EQUILIBRIUM = 10_000  # it takes a dense Jacobian
@@ -38,13 +38,20 @@ _FINITE = (
 
 def behaviour(resolved: Resolved) -> Hashable:
     """What a model's Python functions compute now. A global that one reads may have changed."""
-    if not resolved.structure.has_functions:
+    structure = resolved.structure
+    noises = [stream for stream in structure.streams if stream.noise.is_custom]
+    if not (structure.has_functions or noises):
         return None
-    start, structure = resolved.at_start(0.0), resolved.structure
+    start = resolved.at_start(0.0)
 
     def everything(numbers: Numbers, given: Numbers) -> list[Any]:
         scope = Scope(structure, numbers, given, jnp, unguarded)
-        return [own.unguarded(quantity) for quantity, own in scope.for_each_quantity()]
+        values = {quantity: own.unguarded(quantity) for quantity, own in scope.for_each_quantity()}
+        laws = [[values[one] for one in (x.mean, x.mean, *x.arguments)] for x in noises]
+        return [
+            *values.values(),
+            *(x.noise.log_density(*law) for x, law in zip(noises, laws, strict=True)),
+        ]
 
     function = traced(everything, start.numbers, start.given)
     return function.program, hash(tuple(np.asarray(x).tobytes() for x in function.constants))
@@ -75,6 +82,12 @@ def _at_stated(function: Callable[..., Any], resolved: Resolved, numbers: Number
 
 def rate_numbers(resolved: Resolved, origin: float) -> Numbers:
     """The numbers that the rates read, at the stated values."""
+    for place in resolved.undated:
+        raise InputError(
+            place,
+            "needs the calendar. Give the model a start date or, for numbered days, the date of "
+            "day 0 as day_zero.",
+        )
     numbers = resolved.with_matrices() | {ORIGIN: np.float64(origin)}
     if resolved.structure.scales_to_R0:
         numbers[UNIT_R0] = _at_stated(unit_R0, resolved, numbers)
@@ -124,7 +137,7 @@ def without_stale(resolved: Resolved, numbers: Numbers, varying: Collection[str]
 
 
 def _behind_beginning(structure: Structure) -> set[Quantity]:
-    noise = {one for stream in structure.streams for one in (stream.mean, stream.dispersion)}
+    noise = {one for stream in structure.streams for one in stream.of_noise}
     scaled = structure.beginning and structure.beginning.stream
     return set(structure.quantities) - (set() if scaled else noise)
 
@@ -193,7 +206,9 @@ def _beginning(resolved: Resolved, numbers: Numbers) -> Counts:
     structure, beginning = resolved.structure, resolved.structure.beginning
     assert beginning is not None
     if beginning.method == "equilibrium":
-        return steady_counts(resolved, numbers, endemic=True)
+        counts = steady_counts(resolved, numbers, endemic=True)
+        if not any(gauge.daily for gauge in structure.gauges):
+            return counts
     if beginning.size:
         start = resolved.at_start(0.0)
         for name in on_the_mode(resolved.infection, structure):

@@ -18,9 +18,10 @@ from epiloom.numerics.batch import any_in_batch
 from epiloom.numerics.derivatives import nan_if_not
 from epiloom.numerics.integrators import refined_rk4
 from epiloom.numerics.keys import child
+from epiloom.numerics.stand_in import Key, StandIn
 from epiloom.numerics.switches import Switches
 
-_MOST_LEAVING = 0.25  # rate × step; the variance is then within 1%
+MOST_LEAVING = 0.25  # rate × step; the variance is then within 1%
 _MOST_CUTS = 10_000
 _FAR = 1e5  # sds; a limit beyond this makes no difference
 
@@ -70,7 +71,7 @@ class _Leg(NamedTuple):
     counts: Counts
 
 
-def _fastest(transitions: Transitions, rates: Counts, counts: Counts) -> Array:
+def fastest_exit(transitions: Transitions, rates: Counts) -> Array:
     """The highest rate at which anybody leaves their compartment."""
     exits: Counts = {}
     for flow in transitions.flows:
@@ -97,8 +98,8 @@ def diffuse(
 
     def half_to_half(leg: _Leg) -> _Leg:
         now, counts = leg.decided_to, leg.counts
-        fastest = _fastest(transitions, transitions.rates(now, counts, parameters), counts)
-        longest = jnp.where(now < end, jnp.minimum(h, _MOST_LEAVING / fastest), h)
+        fastest = fastest_exit(transitions, transitions.rates(now, counts, parameters))
+        longest = jnp.where(now < end, jnp.minimum(h, MOST_LEAVING / fastest), h)
         longest = jnp.where(longest < h / _MOST_CUTS, jnp.nan, longest)
         parts = jnp.ceil((end - now) / longest - 1e-9)
         until = switches.bracket(now, jnp.where(parts <= 1, end, now + (end - now) / parts))[1]
@@ -116,3 +117,30 @@ def diffuse(
     first = _Leg(jnp.asarray(0), start, start, h, counts)
     last = lax.while_loop(lambda leg: any_in_batch(leg.solved_to < end), half_to_half, first)
     return nan_if_not(last.solved_to == end, last.counts)
+
+
+def thinned(key: Key, count: Array, chance: Array) -> Array:
+    """A part of a count that need not be whole, with the binomial's mean and variance."""
+    if isinstance(key, StandIn):
+        return draws.binomial(key, count, chance)
+    mean = count * chance
+    return jnp.clip(mean + _shock(key, mean * (1 - chance), mean, count - mean), 0, count)
+
+
+def with_linear_noise(
+    transitions: Transitions, key: StandIn, counts: Counts, parameters: Any, start: Array, h: Array
+) -> Counts:
+    """One step of the ODE, plus a normal shock from its middle that the linearised ODE carries on.
+
+    The shock may leave a count negative, so that it changes no mean.
+    """
+    field, time = vector_field(transitions, parameters, counts), start + h / 2
+    end = in_fixed_steps(refined_rk4, field, start, counts, h, h)
+    middle = jax.tree.map(lambda a, b: (a + b) / 2, counts, end)
+    hazards = transitions.hazards(transitions.rates(time, middle, parameters), middle)
+    events = {name: child(key, name).matching(0.0, h * x) for name, x in hazards.items()}
+    shock = carried = transitions.after(jax.tree.map(jnp.zeros_like, counts), events)
+    slope = jax.linearize(functools.partial(field, time), middle)[1]
+    for order in (2, 1):  # Taylor's series of the exponential
+        carried = jax.tree.map(lambda x, y, k=order: x + h / (2 * k) * y, shock, slope(carried))
+    return jax.tree.map(jnp.add, end, carried)

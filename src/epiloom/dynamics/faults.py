@@ -16,6 +16,7 @@ from epiloom.errors import InputError
 from epiloom.model.expressions import Quantity
 from epiloom.model.scope import Scope, out_of_range, unguarded
 from epiloom.model.structure import UNIT_R0
+from epiloom.numerics.stand_in import Key
 
 NO_BEGINNING = {
     "growing": "the growing mode cannot be scaled. It needs more people than are susceptible, "
@@ -26,7 +27,7 @@ NO_BEGINNING = {
 
 
 def _values_out_of_range(
-    system: System, key: Array, state: State, numbers: Numbers, step: Step
+    system: System, key: Key, state: State, numbers: Numbers, step: Step
 ) -> list[InputError]:
     found = []
 
@@ -46,13 +47,18 @@ def _values_out_of_range(
         lax.cond(at_fault, report, lambda: None)
         return nan_if_out_of_range(scope, quantity, values)
 
-    watched = replace(system, guard=watch)
-    jax.block_until_ready(jax.jit(watched.initial)(key, numbers))
+    watched, structure = replace(system, guard=watch), system.structure
+    zeros = {stream.name: np.zeros(structure.shape(stream.axes)) for stream in structure.streams}
+    jax.block_until_ready(jax.jit(functools.partial(watched.initial, key))(numbers))
     jax.effects_barrier()
     if not found:
-        after = jax.jit(watched.advance)(key, state, numbers, step)
-        jax.block_until_ready(jax.jit(watched.moments)(after, numbers, step))
+        after = jax.jit(functools.partial(watched.advance, key))(state, numbers, step)
+        terms = jax.jit(watched.log_density)(zeros, after, numbers, step)
         jax.effects_barrier()
+        if all(np.isfinite(x).all() for x in after.values()):
+            problem = "its noise is undefined there, as it is for a probability above 1."
+            names = [name for name, x in terms.items() if np.isnan(x).any()]
+            found += [InputError(f"observations.{name}", problem) for name in names]
     return found
 
 
@@ -65,18 +71,16 @@ def _fastest_flow(system: System, state: State, numbers: Numbers, step: Step) ->
         for f in structure.flows
         if f.source and (not f.scaling or UNIT_R0 in numbers)
     }
-    for stream in structure.streams:
-        if stream.delay:
-            rates[f"observations.{stream.name}.delay"] = stream.stages / np.min(
-                scope.value(stream.delay)
-            )
+    for gauge in structure.gauges:
+        if gauge.delay:
+            rates[f"{gauge.place}.delay"] = gauge.stages / np.min(scope.value(gauge.delay))
     if not rates:
         return ""
     place = max(rates, key=rates.__getitem__)
     return f" The fastest is {place}, at {rates[place]:.3g} per person and day."
 
 
-def explain(system: System, key: Array, state: State, numbers: Numbers, step: Step) -> str:
+def explain(system: System, key: Key, state: State, numbers: Numbers, step: Step) -> str:
     """What went wrong in this step, and where in the model."""
     if found := _values_out_of_range(system, key, state, numbers, step):
         return f"{found[0]} Check the formula, and the priors and latents that it reads."

@@ -209,7 +209,7 @@ def at_home(infection: Infection, scope: Scope, counts: Counts, names: Collectio
         people = people.total([axis for axis in people.axes if axis not in axes])
         lacking = [axis for axis in structure.axes_of[home] if axis not in people.axes]
         shared = tuple(axis for axis in lacking if shares_name(axis) in structure.definitions_of)
-        people = Spread(parse("count"), shared=shared).evaluate(scope.counting(people))
+        people = Spread(parse("count"), shared=shared).evaluate(scope.counting({"count": people}))
         first = {axis: np.arange(scope.sizes[axis]) == 0 for axis in lacking if axis not in shared}
         for axis, flags in first.items():
             people = scope.apply(operator.mul, people, Labelled(flags, (axis,)))

@@ -8,18 +8,25 @@ import jax
 import numpy as np
 
 from epiloom.data.timeline import Timeline
+from epiloom.dynamics import wiring
 from epiloom.dynamics.beginnings import FirstCounts
+from epiloom.dynamics.blocks import blocks_along
+from epiloom.dynamics.coverage import require_timed_parts
 from epiloom.dynamics.derived import behaviour, stated_numbers, without_stale
+from epiloom.dynamics.diffusion import MOST_LEAVING, fastest_exit
 from epiloom.dynamics.faults import explain
 from epiloom.dynamics.movers import adaptive_ode, mover_of
 from epiloom.dynamics.schedule import Schedule, make_schedule, substeps
 from epiloom.dynamics.step_check import sound_step
+from epiloom.dynamics.suitability import distances_along, require_gaussian
 from epiloom.dynamics.system import BEGINNING, Numbers, System
 from epiloom.errors import InputError
 from epiloom.model.model import Model
 from epiloom.model.scope import Scope
+from epiloom.model.streams import newest_row
 from epiloom.numerics.batch import width
 from epiloom.numerics.loops import require_room
+from epiloom.settings import EnsembleFilter, Filter, UnscentedFilter
 from epiloom.state_space import Fault, StateSpace
 
 Seen = Mapping[str, np.ndarray]
@@ -39,14 +46,19 @@ class Prepared:
 
 
 @functools.lru_cache(maxsize=64)  # the same functions, so that `jit` finds its compiled program
-def _state_space(system: System) -> StateSpace:
+def _state_space(system: System, axis: str | None, distances: str | None) -> StateSpace:
+    structure = system.structure
+    noises = {stream.name: stream.noise for stream in structure.streams}
     return StateSpace(
         initial=system.initial,
         advance=system.advance,
         log_density=system.log_density,
-        draw=system.draw,
-        moments=system.moments,
+        draw=system.draw if all(noise.draw for noise in noises.values()) else None,
+        moments=system.moments if all(noise.variance for noise in noises.values()) else None,
         describe=system.describe,
+        project=system.project,
+        support={name: noise.support for name, noise in noises.items()},
+        blocks=functools.partial(blocks_along, structure, axis, distances) if axis else None,
         explain=functools.partial(explain, system),
         scratch=16 if system.move is adaptive_ode else 1,  # it keeps the slopes of twelve stages
     )
@@ -64,6 +76,40 @@ def _first_counts(model: Model, timeline: Timeline, seen: Seen | None) -> FirstC
     return FirstCounts(opens - timeline.origin, closes - timeline.origin, values[rows])
 
 
+def _newest_rows(model: Model, timeline: Timeline, seen: Seen | None) -> Numbers:
+    """Where the rows are that are not yet fully reported."""
+    numbers: Numbers = {}
+    for name in (name for name in seen or () if model.observations[name].reported):
+        assert seen is not None
+        given = ~np.isnan(seen[name]).reshape(len(timeline.times), -1).all(axis=1)
+        values = timeline.times[given].max(initial=-1e9), timeline.spacing(name, None)
+        numbers |= dict(zip(newest_row(name), np.array(values), strict=True))
+    return numbers
+
+
+def _with_sound_steps(
+    model: Model,
+    system: System,
+    start: Scope,
+    schedule: Schedule,
+    after: Timeline | None,
+    gaussian: bool,
+) -> Schedule:
+    """The schedule with substeps that are short enough. A Gaussian filter needs each as a step."""
+    noisy = gaussian and model.dynamics in ("sde", "continuous")
+    if noisy or model.dynamics == "sde" or (model.dynamics == "ode" and model.step):
+        earlier = [make_schedule(model, after).steps] if after else []
+        steps = jax.tree.map(lambda *parts: np.concatenate(parts), *earlier, schedule.steps)
+        step = sound_step(model, system, start.numbers, steps)
+        if noisy:
+            transitions = wiring.transitions_of(system.structure, False)
+            rates = transitions.rates(start.given["t"], start.given, start)
+            step /= max(1, step * float(fastest_exit(transitions, rates)) / MOST_LEAVING)
+        parts = substeps(schedule.steps.duration, step)
+        schedule = replace(schedule, steps=schedule.steps._replace(substeps=parts))
+    return schedule.by_substep() if gaussian and model.dynamics != "ode" else schedule
+
+
 def prepare(
     model: Model,
     timeline: Timeline,
@@ -71,26 +117,31 @@ def prepare(
     count_flows: bool = False,
     after: Timeline | None = None,
     seen: Seen | None = None,
+    method: Filter | None = None,
 ) -> Prepared:
     """Check that the model can run over this timeline, which may continue an earlier one.
 
-    `varying` names every parameter that the caller will give other values. `seen` is the data.
+    `varying` names every parameter that the caller will give other values. `seen` is the data, and
+    `method` the filter that they are for.
     """
     resolved, schedule = model.resolved, make_schedule(model, timeline)
+    gaussian = isinstance(method, UnscentedFilter | EnsembleFilter)
+    if gaussian:
+        require_gaussian(model)
     structure, first = resolved.structure, _first_counts(model, after or timeline, seen)
     stated = stated_numbers(resolved, timeline.origin, first)
+    stated |= _newest_rows(model, after or timeline, seen)
+    require_timed_parts(model, timeline)
     infection = resolved.infection if structure.needs_infection else None
     system = System(structure, mover_of(model), count_flows, behaviour(resolved), infection)
-    scope = Scope(structure, stated, resolved.at_start(timeline.origin).given)
+    start = Scope(structure, stated, resolved.at_start(timeline.origin).given)
     for flow in structure.flows:
-        scope.rate(flow)
-    if model.dynamics == "sde" or (model.dynamics == "ode" and model.step):
-        earlier = [make_schedule(model, after).steps] if after else []
-        steps = jax.tree.map(lambda *parts: np.concatenate(parts), *earlier, schedule.steps)
-        parts = substeps(schedule.steps.duration, sound_step(model, system, stated, steps))
-        schedule = replace(schedule, steps=schedule.steps._replace(substeps=parts))
+        start.rate(flow)
+    schedule = _with_sound_steps(model, system, start, schedule, after, gaussian)
     numbers = without_stale(resolved, stated, varying)
     if model.initialise and model.initialise.method == "equilibrium" and BEGINNING not in numbers:
-        jacobians = 4 * width(stated[BEGINNING]) ** 2 * model.filter.particles
+        jacobians = 4 * width(stated[BEGINNING]) ** 2 * model.filter.size
         require_room("initialise", jacobians, "Use fewer particles, or a spin-up.")
-    return Prepared(_state_space(system), numbers, schedule)
+    axis = method.axis if method else None
+    space = _state_space(system, axis, distances_along(model, axis) if axis else None)
+    return Prepared(space, numbers, schedule)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from epiloom.data.clock import TOLERANCE
@@ -30,6 +31,7 @@ class Step(NamedTuple):
     moves: dict[str, Any]  # by latent: the days that its move spans, or 0
     restarts: dict[str, Any]  # by stream
     follows_row: Any
+    ends_day: Any  # when a delay in whole days moves on
 
     @property
     def h(self) -> Any:
@@ -55,11 +57,27 @@ class Schedule:
         spread[self.rows] = values
         return spread
 
+    def by_substep(self) -> "Schedule":
+        """The same run, with each substep as a step of its own."""
+        counts = np.maximum(self.steps.substeps, 1)
+        ends = np.cumsum(counts)
+        steps = jax.tree.map(lambda x: np.repeat(x, counts), self.steps)
+        parts = np.repeat(counts, counts)
+        part = np.arange(ends[-1]) - np.repeat(ends - counts, counts)
+        first = jax.tree.map(lambda x: x * (part == 0), steps)
+        steps = first._replace(
+            start=steps.start + steps.duration * part / parts,
+            duration=steps.duration / parts,
+            substeps=np.minimum(steps.substeps, 1),
+            ends_day=steps.ends_day & (part == parts - 1),
+        )
+        return Schedule(self.timeline, steps, ends[self.rows] - 1)
+
 
 def reporting(model: Model) -> dict[str, Reporting]:
     """How each of a model's observations is reported."""
     return {
-        name: Reporting(not seen.occupancy, seen.period)
+        name: Reporting(not all(x.occupancy for x in seen.all_signals.values()), seen.period)
         for name, seen in model.observations.items()
     }
 
@@ -96,6 +114,16 @@ def _require_whole_steps(model: Model, timeline: Timeline, edges: np.ndarray, st
         )
 
 
+def _require_whole_days(place: str, timeline: Timeline) -> None:
+    times = np.concatenate([timeline.times, *timeline.opens.values()])
+    if (odd := off_grid(times - timeline.origin, 1.0)).any():
+        raise InputError(
+            place,
+            "counts whole days, but a period ends or begins part-way through one, at "
+            f"{timeline.clock.name(times[odd][0])}. Use an Erlang delay.",
+        )
+
+
 def make_schedule(model: Model, timeline: Timeline) -> Schedule:
     """The steps that take a model through a timeline."""
     moves = {
@@ -106,6 +134,10 @@ def make_schedule(model: Model, timeline: Timeline) -> Schedule:
     cuts = [np.array([timeline.start]), timeline.times, *moves.values(), *restarts.values()]
     if model.dynamics == "ode" and not model.step:
         cuts.append(_grid(0.0, 1.0, timeline))  # no adaptive step is longer than a day
+    for gauge in model.resolved.structure.gauges:
+        if gauge.daily:
+            _require_whole_days(gauge.daily.place, timeline)
+            cuts.append(_grid(timeline.origin, 1.0, timeline))
     edges = distinct(np.concatenate(cuts))
 
     step = model.step or DEFAULT_DISCRETE_STEP
@@ -125,5 +157,6 @@ def make_schedule(model: Model, timeline: Timeline) -> Schedule:
         moves={name: begins_at(at) * model.latents[name].every for name, at in moves.items()},
         restarts={name: begins_at(at) for name, at in restarts.items()},
         follows_row=begins_at(timeline.times),
+        ends_day=~off_grid(edges[1:] - timeline.origin, 1.0) & (durations > TOLERANCE),
     )
     return Schedule(timeline, steps, nearest(edges, timeline.times) - 1)

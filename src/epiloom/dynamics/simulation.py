@@ -31,9 +31,8 @@ class _Paths(NamedTuple):
 
 
 def _record(space: StateSpace, plan: _Plan, index: Array, path: Array, state: Tree) -> Tree:
-    assert space.draw is not None
     key = child(particle_key(plan.key, index, path), "draw")
-    seen = space.draw(key, state, plan.parameters, member(plan.steps, index))
+    seen = space.draw(key, state, plan.parameters, member(plan.steps, index)) if space.draw else {}
     reported = {name: jnp.where(plan.drawn[name][index], value, 0) for name, value in seen.items()}
     return space.describe(state, plan.parameters) | reported
 
@@ -96,6 +95,6 @@ def sample_paths(
                 Fault(index, space.explain(particle_key(key, index, path), *arguments))
             )
     results = {name: np.array(values) for name, values in paths.records.items()}
-    for name, reported in reports.items():
-        results[name][~reported] = np.nan
+    for name in reports.keys() & results.keys():
+        results[name][~reports[name]] = np.nan
     return {name: values.swapaxes(0, 1) for name, values in results.items()}

@@ -8,33 +8,46 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from epiloom.dynamics import latents, wiring
+from epiloom.dynamics import latents, queues, wiring
 from epiloom.dynamics.beginnings import rounded, worked_out
+from epiloom.dynamics.jumps import jumped
 from epiloom.dynamics.linearised import Linearised, unit_R0
-from epiloom.dynamics.movers import Mover
-from epiloom.dynamics.noise import NOISES
+from epiloom.dynamics.movers import Mover, thinning
+from epiloom.dynamics.reports import Report
 from epiloom.dynamics.schedule import Step
-from epiloom.model.axes import Labelled
+from epiloom.dynamics.validity import projected
 from epiloom.model.expressions import Quantity
 from epiloom.model.infection import Infection
 from epiloom.model.scope import Guard, Scope
-from epiloom.model.structure import R_EFFECTIVE, UNIT_R0, Stream, Structure
+from epiloom.model.structure import CLOCK, ORIGIN, R_EFFECTIVE, UNIT_R0, Process, Structure
 from epiloom.numerics.derivatives import nan_unless
 from epiloom.numerics.keys import child, uniform
+from epiloom.numerics.stand_in import Key, StandIn
 
 State = dict[str, Array]
 """An array for each compartment, hidden compartment and latent."""
 
 Numbers = dict[str, Any]
 
-ORIGIN = "time of the start"  # among the numbers
-BEGINNING = "initial state"  # there too, if it was worked out beforehand
-CLOCK = "t"  # in the state, where R_effective needs it
+BEGINNING = "initial state"  # among the numbers, if it was worked out beforehand
+
+
+def state_axes(structure: Structure) -> dict[str, tuple[str, ...]]:
+    """The axes of each array in the state."""
+    axes = {part.name: part.axes for part in structure.compartments}
+    axes |= {name: one.axes for one in structure.latents for name in latents.held_as(one)}
+    axes |= wiring.hidden_axes(structure)
+    axes |= {queues.queue(x): (f"{x.name}.age", *x.axes) for x in structure.gauges if x.daily}
+    return axes | ({CLOCK: ()} if structure.shows_R else {})
 
 
 def nan_if_out_of_range(scope: Scope, quantity: Quantity, values: Array) -> Array:
     """The guard for compiled code, which cannot raise."""
     return nan_unless(quantity.range.holds, values)
+
+
+def _knowing(scope: Scope, latent: Process, state: State) -> Scope:
+    return scope.also({latent.name: latents.natural(latent, state[latent.name], scope)})
 
 
 @dataclass(frozen=True)
@@ -56,52 +69,66 @@ class System:
             scope.numbers[UNIT_R0] = unit_R0(self.infection, scope.at_medians(), numbers[ORIGIN])
         return scope
 
-    def _scope(self, state: State, numbers: Numbers) -> Scope:
-        return self._fixed(numbers).also(self.given(state, numbers))
-
     def given(self, state: State, numbers: Numbers) -> State:
         """The compartments and latents, as a `Scope` takes them."""
         scope = self._fixed(numbers)
-        return wiring.present(self.structure, state) | {
-            latent.name: latents.natural(latent, state[latent.name], scope)
-            for latent in self.structure.latents
-        }
+        for latent in self.structure.latents:
+            scope = _knowing(scope, latent, state)
+        return wiring.present(self.structure, state) | scope.given
 
-    def initial(self, key: Array, numbers: Numbers) -> State:
+    def initial(self, key: Key, numbers: Numbers) -> State:
         scope = self._fixed(numbers)
         if self.structure.beginning:
-            counts = scope.numbers.get(BEGINNING) or worked_out(
+            state = scope.numbers.get(BEGINNING) or worked_out(
                 self.infection, self._scaled(numbers).at_medians(), numbers[ORIGIN]
             )
-            state = rounded(scope, counts, uniform(child(key, "rounding")))
+            if not isinstance(key, StandIn):
+                state = rounded(scope, state, uniform(child(key, "rounding")))
         else:
             state = scope.initial_counts()
-        state = wiring.with_hidden(scope, state, self.count_flows)
+        state = queues.empty(scope) | wiring.with_hidden(scope, state, self.count_flows)
         if self.structure.shows_R:
             state[CLOCK] = scope.numbers[ORIGIN]
         for latent in self.structure.latents:
-            state[latent.name] = latents.initial(latent, child(key, latent.name), scope)
+            state |= latents.initial(latent, child(key, latent.name), scope)
+            scope = _knowing(scope, latent, state)
         return state
 
-    def advance(self, key: Array, state: State, numbers: Numbers, step: Step) -> State:
-        structure, counts, fixed = self.structure, dict(state), self._scaled(numbers)
-        deviations, known = {}, {}
-        clock = {CLOCK: step.start + step.duration} if counts.pop(CLOCK, None) is not None else {}
-        for latent in structure.latents:
-            name = latent.name
-            days = step.moves[name]
-            deviations[name] = latents.moved(
-                latent, child(key, name), counts.pop(name), fixed, days
-            )
-            known[name] = latents.natural(latent, deviations[name], fixed)
-        restarts = {s.name: step.restarts[s.name] for s in structure.streams if not s.occupied}
+    def _restarted(self, state: State, step: Step) -> State:
+        """The tallies, with those emptied whose period begins."""
+        restarts = {
+            gauge.name: step.restarts[stream.name]
+            for stream in self.structure.streams
+            for gauge in stream.gauges
+            if not gauge.occupied
+        }
         if self.count_flows:
-            restarts |= dict.fromkeys(structure.parts_of, step.follows_row)
-        for name, restart in restarts.items():
-            counts[wiring.tally(name)] = jnp.where(restart, 0.0, counts[wiring.tally(name)])
+            restarts |= dict.fromkeys(self.structure.parts_of, step.follows_row)
+        tallies = {wiring.tally(name): restart for name, restart in restarts.items()}
+        return {name: jnp.where(restart, 0.0, state[name]) for name, restart in tallies.items()}
+
+    def advance(self, key: Key, state: State, numbers: Numbers, step: Step) -> State:
+        structure, scope = self.structure, self._scaled(numbers)
+        state = state | self._restarted(state, step)
+        now = wiring.present(structure, state) | {"t": step.start}
+        for latent in structure.latents:
+            own, days = child(key, latent.name), step.moves[latent.name]
+            state |= latents.moved(latent, own, state, scope.also(now), days)
+            scope = _knowing(scope, latent, state)
+        hidden = wiring.hidden_axes(structure, self.count_flows)
+        counts = wiring.present(structure, state) | {name: state[name] for name in hidden}
         transitions = wiring.transitions_of(structure, self.count_flows)
-        scope = wiring.settled(fixed.also(known), counts)
-        return self.move(transitions, child(key, 0), counts, scope, step) | deviations | clock
+        if any(flow.at for flow in structure.flows):
+            counts = jumped(transitions, child(key, 1), counts, scope, step)
+        state |= self.move(transitions, child(key, 0), counts, wiring.settled(scope, counts), step)
+        for gauge in (gauge for gauge in structure.gauges if gauge.daily):
+            own = child(child(key, 2), gauge.name)
+            later = queues.after_a_day(gauge, thinning(self.move), own, state, scope)
+            state |= {name: jnp.where(step.ends_day, x, state[name]) for name, x in later.items()}
+        return state | ({CLOCK: step.start + step.duration} if CLOCK in state else {})
+
+    def project(self, state: State, numbers: Numbers) -> State:
+        return projected(self._fixed(numbers), state)
 
     def describe(self, state: State, numbers: Numbers) -> State:
         structure, given = self.structure, self.given(state, numbers)
@@ -118,37 +145,19 @@ class System:
             shown[R_EFFECTIVE] = line.reproduction_number().values
         return shown | {name: state[wiring.tally(name)] for name in flows}
 
-    def _law(self, stream: Stream, state: State, numbers: Numbers, step: Step) -> list[Array]:
-        """The mean of a stream's noise and, if it has one, the dispersion."""
-        scope = self._scope(state, numbers).also({"t": step.start + step.duration})
-        if stream.occupied:
-            signal = wiring.headcount(stream, stream.occupied, scope)
-        else:
-            signal = state[wiring.tally(stream.name)]
-        scope = scope.counting(Labelled(signal, stream.axes))
-        mean = jnp.broadcast_to(scope.value(stream.mean), signal.shape)
-        return [mean, scope.value(stream.dispersion)] if stream.dispersion else [mean]
+    def _reports(self, state: State, numbers: Numbers, step: Step) -> dict[str, Report]:
+        now = self.given(state, numbers) | {"t": step.start + step.duration}
+        scope = self._fixed(numbers).also(now)
+        return {stream.name: Report(stream, state, scope) for stream in self.structure.streams}
 
     def log_density(self, seen: State, state: State, numbers: Numbers, step: Step) -> State:
-        terms = {}
-        for stream in self.structure.streams:
-            missing = jnp.isnan(seen[stream.name])
-            value = jnp.where(missing, 0.0, seen[stream.name])  # keeps NaN out of gradients
-            term = NOISES[stream.noise].log_prob(value, *self._law(stream, state, numbers, step))
-            terms[stream.name] = jnp.where(missing, 0.0, term)
-        return terms
+        reports = self._reports(state, numbers, step)
+        return {name: report.log_density(seen[name]) for name, report in reports.items()}
 
     def draw(self, key: Array, state: State, numbers: Numbers, step: Step) -> State:
-        return {
-            stream.name: NOISES[stream.noise].draw(
-                child(key, stream.name), *self._law(stream, state, numbers, step)
-            )
-            for stream in self.structure.streams
-        }
+        reports = self._reports(state, numbers, step)
+        return {name: report.draw(child(key, name)) for name, report in reports.items()}
 
     def moments(self, state: State, numbers: Numbers, step: Step) -> tuple[State, State]:
-        means, variances = {}, {}
-        for stream in self.structure.streams:
-            law = self._law(stream, state, numbers, step)
-            means[stream.name], variances[stream.name] = law[0], NOISES[stream.noise].variance(*law)
-        return means, variances
+        both = {name: x.moments() for name, x in self._reports(state, numbers, step).items()}
+        return {name: x[0] for name, x in both.items()}, {name: x[1] for name, x in both.items()}

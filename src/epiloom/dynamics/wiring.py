@@ -1,6 +1,6 @@
 """Reduces a named model to `Transitions`, with hidden compartments for what is observed.
 
-A stream's events pass through its delay stages, if any, into its tally.
+A signal's events pass through its delay stages, if any, into its tally.
 """
 
 import functools
@@ -17,18 +17,20 @@ from epiloom.model.axes import Labelled, elementwise
 from epiloom.model.cells import arrivals
 from epiloom.model.expressions import Quantity
 from epiloom.model.scope import Scope
-from epiloom.model.structure import Stream, Structure
+from epiloom.model.structure import Gauge, Structure
 
 
 def tally(name: str) -> str:
-    """The hidden compartment that counts a stream's or a flow's events."""
+    """The hidden compartment that counts a signal's or a flow's events."""
     return f"{name}.count"
 
 
-def chain(stream: Stream) -> list[str]:
-    """A stream's hidden compartments, in the order that an event visits them."""
-    stages = [f"{stream.name}.stage{stage + 1}" for stage in range(stream.stages)]
-    return [] if stream.occupied else [*stages, tally(stream.name)]
+def chain(gauge: Gauge) -> list[str]:
+    """A gauge's hidden compartments, in the order that an event visits them."""
+    if gauge.daily:  # whose queue fills its tally
+        return [f"{gauge.name}.today"]
+    stages = [f"{gauge.name}.stage{stage + 1}" for stage in range(gauge.stages)]
+    return [] if gauge.occupied else [*stages, tally(gauge.name)]
 
 
 def summed_to(kept: tuple[str, ...], axes: tuple[str, ...]) -> Callable[[Array], Array]:
@@ -38,12 +40,12 @@ def summed_to(kept: tuple[str, ...], axes: tuple[str, ...]) -> Callable[[Array],
 
 
 def headcount(
-    stream: Stream, names: tuple[str, ...], scope: Scope, rate: Quantity | None = None
+    gauge: Gauge, names: tuple[str, ...], scope: Scope, rate: Quantity | None = None
 ) -> Array:
-    """The sum of some compartments, each times any rate, for each cell of the stream."""
+    """The sum of some compartments, each times any rate, for each cell of the gauge."""
     parts = [scope[name] for name in names]
     parts = [elementwise(operator.mul, x, scope[rate.place]) if rate else x for x in parts]
-    return functools.reduce(operator.add, [summed_to(stream.axes, x.axes)(x.values) for x in parts])
+    return functools.reduce(operator.add, [summed_to(gauge.axes, x.axes)(x.values) for x in parts])
 
 
 def present(structure: Structure, counts: Counts) -> Counts:
@@ -65,14 +67,14 @@ def _flows(structure: Structure, count_flows: bool) -> Iterator[Transition]:
             routes.append(
                 Route(tally(flow.flow), summed_to(structure.axes_of[flow.flow], flow.axes))
             )
-        for stream in structure.streams:
-            if flow.flow in stream.flows:
-                routes.append(Route(chain(stream)[0], summed_to(stream.axes, flow.axes)))
+        for gauge in structure.gauges:
+            if flow.flow in gauge.flows:
+                routes.append(Route(chain(gauge)[0], summed_to(gauge.axes, flow.axes)))
         yield Transition(flow.name, flow.source, tuple(routes), fan=flow.fan)
-    for stream in structure.streams:
-        stages = chain(stream)
-        if stream.sampled:
-            yield Transition(stream.name, None, (Route(stages[0]),))
+    for gauge in structure.gauges:
+        stages = chain(gauge)
+        if gauge.sampled:
+            yield Transition(gauge.name, None, (Route(stages[0]),))
         for stage, following in itertools.pairwise(stages):
             yield Transition(stage, stage, (Route(following),), prompt=True)
 
@@ -87,11 +89,11 @@ def _rates_in(scope: Scope) -> Counts:
     for flow in structure.flows:
         rate, shape = scope.rate(flow), scope.shape(flow.axes)
         rates[flow.name] = rate if flow.source and not flow.fan else jnp.broadcast_to(rate, shape)
-    for stream in structure.streams:
-        if stream.sampling_rate:
-            rates[stream.name] = headcount(stream, stream.sampled, scope, stream.sampling_rate)
-        if stream.delay:
-            rates |= dict.fromkeys(chain(stream)[:-1], stream.stages / scope.value(stream.delay))
+    for gauge in structure.gauges:
+        if gauge.sampling_rate:
+            rates[gauge.name] = headcount(gauge, gauge.sampled, scope, gauge.sampling_rate)
+        if gauge.delay:
+            rates |= dict.fromkeys(chain(gauge)[:-1], gauge.stages / scope.value(gauge.delay))
     return rates
 
 
@@ -117,7 +119,8 @@ def settled(scope: Scope, counts: Counts) -> Scope:
 
 def hidden_axes(structure: Structure, count_flows: bool = False) -> dict[str, tuple[str, ...]]:
     """The axes of each hidden compartment."""
-    axes = {name: stream.axes for stream in structure.streams for name in chain(stream)}
+    axes = {name: gauge.axes for gauge in structure.gauges for name in chain(gauge)}
+    axes |= {tally(gauge.name): gauge.axes for gauge in structure.gauges if gauge.daily}
     if count_flows:
         axes |= {tally(name): structure.axes_of[name] for name in structure.parts_of}
     return axes

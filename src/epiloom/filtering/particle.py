@@ -7,18 +7,25 @@ estimates the observation's conditional likelihood, and their product is unbiase
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
-from epiloom.numerics.batch import holds_nan, map_in_tiles, member
+from epiloom.filtering import ancestry
+from epiloom.filtering.engine import Sample, Smoothed, Turn, is_observed
+from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child, uniform
+from epiloom.numerics.loops import require_room
 from epiloom.numerics.resampling import running_total, systematic
-from epiloom.state_space import StateSpace, Tree, particle_key
+from epiloom.state_space import StateSpace, Tree, initial_states, particle_key
+
+if TYPE_CHECKING:
+    from epiloom.filtering.run import Run
 
 
 class Cloud(NamedTuple):
@@ -29,7 +36,8 @@ class Cloud(NamedTuple):
     predicted_log_weights: Array  # before the step's observation
     reached: Array  # the running total of the weights, on any scale
     observed: Array  # whether the step had one
-    ess: Array
+    parents: Array  # in the cloud of the step before
+    health: Array  # the effective sample size
     log_likelihood: Array  # of that observation given the earlier ones; NaN after a fault
 
 
@@ -37,102 +45,133 @@ Refresh = Callable[[Array, Cloud, Array, Tree], Tree]
 """(key, cloud, whether it was just resampled, parameters) -> particles: a move between steps."""
 
 
-def equally_weighted(particles: Tree) -> Cloud:
-    count = len(jax.tree.leaves(particles)[0])
-    equal = jnp.full(count, -jnp.log(count), float)
-    return Cloud(
-        particles=particles,
-        log_weights=equal,
-        predicted_log_weights=equal,
-        reached=jnp.arange(1.0, count + 1),
-        observed=jnp.array(False),
-        ess=jnp.array(count, float),
-        log_likelihood=jnp.zeros(()),
-    )
+def first_particles(space: StateSpace, key: Array, parameters: Tree, count: int) -> Tree:
+    state = jax.eval_shape(space.initial, key, parameters)
+    require_room("particles", count * (width(state) + 4), "Use fewer particles.")
+    return initial_states(space, key, parameters, count)
 
 
-def select(
-    key: Array, cloud: Cloud, parameters: Tree, resample_below: ArrayLike, refresh: Refresh | None
-) -> tuple[Tree, Array, Array]:
-    """The particles to go on from, each new particle's parent among them, and its log weight."""
-    count = len(cloud.log_weights)
+def advanced(space: StateSpace, particles: Tree, parents: Array, turn: Turn) -> Tree:
+    """Each new particle, one step on from its parent."""
 
-    due = cloud.observed & (cloud.ess <= resample_below * count)
-    parents = lax.cond(
-        due,
-        lambda: systematic(uniform(child(key, "resample")), cloud.reached),
-        lambda: jnp.arange(count, dtype=jnp.uint32),
-    )
-    log_weights = jnp.where(due, -jnp.log(count), cloud.log_weights)
-    if refresh is None:
-        return cloud.particles, parents, log_weights
-    chosen = cloud._replace(particles=member(cloud.particles, parents), log_weights=log_weights)
-    return refresh(child(key, "refresh"), chosen, due, parameters), jnp.arange(count), log_weights
+    def advance(particle: Array) -> Tree:
+        key, state = (
+            particle_key(turn.key, turn.number, particle),
+            member(particles, parents[particle]),
+        )
+        return space.advance(key, state, turn.parameters, turn.step)
+
+    return map_in_tiles(advance, particles, space.scratch)
 
 
-def density_terms(space: StateSpace, seen: Tree, state: Tree, parameters: Tree, step: Tree) -> Tree:
-    """One particle's log density terms, with 0 for each missing entry of the observation."""
-    terms = space.log_density(seen, state, parameters, step)
+def _terms(space: StateSpace, state: Tree, turn: Turn) -> Tree:
+    terms, seen = space.log_density(turn.seen, state, turn.parameters, turn.step), turn.seen
     if jax.tree.map(jnp.shape, terms) != jax.tree.map(jnp.shape, seen):
         return terms
     return jax.tree.map(lambda term, value: jnp.where(jnp.isnan(value), 0.0, term), terms, seen)
 
 
-def correct(
-    space: StateSpace, particles: Tree, log_weights: Array, parameters: Tree, step: Tree, seen: Tree
-) -> Cloud:
-    """Weight the particles by an observation, unless all of it is missing."""
-    count = len(log_weights)
-    present = [~jnp.isnan(value).all() for value in jax.tree.leaves(seen)]
-    observed = functools.reduce(operator.or_, present)
-
-    def log_density(state: Tree) -> Array:
-        terms = jax.tree.leaves(density_terms(space, seen, state, parameters, step))
-        return functools.reduce(operator.add, map(jnp.sum, terms))
-
-    joint = lax.cond(
-        observed, lambda: log_weights + jax.vmap(log_density)(particles), lambda: log_weights
-    )
-    top = joint.max()
-    collapsed = top == -jnp.inf
-    # Weights too small to matter are zeroed, since their squares would be slow denormal numbers.
-    weights = jnp.where(joint <= top - 300, 0.0, jnp.exp(joint - top))
-    reached = running_total(weights)
-    total = reached[-1]
-    log_likelihood = jnp.where(observed, top + jnp.log(total), 0.0)
-    return Cloud(
-        particles=particles,
-        log_weights=jnp.where(collapsed, log_weights, joint - log_likelihood),
-        predicted_log_weights=log_weights,
-        reached=reached,
-        observed=observed,
-        ess=jnp.where(collapsed, 0.0, jnp.minimum(total**2 / (weights @ weights), count)),
-        log_likelihood=jnp.where(holds_nan(particles).any(), jnp.nan, log_likelihood),
-    )
+@functools.partial(jax.jit, static_argnums=0)
+def terms_of(space: StateSpace, particles: Tree, turn: Turn) -> Tree:
+    """Each particle's log density terms, with 0 for each missing entry of the observation."""
+    return jax.vmap(lambda state: _terms(space, state, turn))(particles)
 
 
-class Problem(NamedTuple):
-    """The arrays of a whole run. `steps` and `observations` have a row for each step."""
+def first_faulty(space: StateSpace, particles: Tree, turn: Turn) -> int:
+    """A particle that holds NaN or, failing that, whose density is NaN or infinite."""
+    faulty = holds_nan(particles)
+    if not faulty.any():
+        terms = terms_of(space, particles, turn)
+        faulty = holds_nan(jax.tree.map(lambda x: np.where(x < np.inf, x, np.nan), terms))
+    return int(faulty.argmax())
 
-    key: Array
-    parameters: Tree
-    steps: Tree
-    observations: Tree
-    resample_below: ArrayLike
 
+@dataclass(frozen=True)
+class Bootstrap:
+    """Its tuning is the share of effective particles at or below which it resamples."""
 
-def filter_step(
-    space: StateSpace, refresh: Refresh | None, problem: Problem, cloud: Cloud, index: Array
-) -> Cloud:
-    """The cloud after step `index`, from the cloud before it."""
-    key, parameters, step = problem.key, problem.parameters, member(problem.steps, index)
-    particles, parents, log_weights = select(
-        child(key, index), cloud, parameters, problem.resample_below, refresh
-    )
+    space: StateSpace
+    count: int
+    refresh: Refresh | None = None
 
-    def advance(particle: Array) -> Tree:
-        state = member(particles, parents[particle])
-        return space.advance(particle_key(key, index, particle), state, parameters, step)
+    def begin(self, key: Array, parameters: Tree) -> Cloud:
+        equal = jnp.full(self.count, -jnp.log(self.count), float)
+        return Cloud(
+            particles=first_particles(self.space, key, parameters, self.count),
+            log_weights=equal,
+            predicted_log_weights=equal,
+            reached=jnp.arange(1.0, self.count + 1),
+            observed=jnp.array(False),
+            parents=jnp.arange(self.count, dtype=jnp.uint32),
+            health=jnp.array(self.count, float),
+            log_likelihood=jnp.zeros(()),
+        )
 
-    moved = map_in_tiles(advance, particles, space.scratch)
-    return correct(space, moved, log_weights, parameters, step, member(problem.observations, index))
+    def _select(self, cloud: Cloud, turn: Turn) -> tuple[Cloud, Array]:
+        """The cloud with new weights and parents, and where each parent is among its particles."""
+        key, own = child(turn.key, turn.number), jnp.arange(self.count, dtype=jnp.uint32)
+        due = cloud.observed & (cloud.health <= turn.tuning * self.count)
+        parents = lax.cond(
+            due, lambda: systematic(uniform(child(key, "resample")), cloud.reached), lambda: own
+        )
+        log_weights = jnp.where(due, -jnp.log(self.count), cloud.log_weights)
+        cloud = cloud._replace(log_weights=log_weights, parents=parents)
+        if self.refresh is None:
+            return cloud, parents
+        chosen = cloud._replace(particles=member(cloud.particles, parents))
+        moved = self.refresh(child(key, "refresh"), chosen, due, turn.parameters)
+        return cloud._replace(particles=moved), own
+
+    def predict(self, cloud: Cloud, turn: Turn) -> Cloud:
+        cloud, places = self._select(cloud, turn)
+        moved = advanced(self.space, cloud.particles, places, turn)
+        return cloud._replace(particles=moved, observed=jnp.array(False))
+
+    def correct(self, cloud: Cloud, turn: Turn) -> Cloud:
+        """Weight the particles by an observation, unless all of it is missing."""
+        particles, log_weights, observed = (
+            cloud.particles,
+            cloud.log_weights,
+            is_observed(turn.seen),
+        )
+
+        def log_density(state: Tree) -> Array:
+            terms = jax.tree.leaves(_terms(self.space, state, turn))
+            return functools.reduce(operator.add, map(jnp.sum, terms))
+
+        joint = lax.cond(
+            observed, lambda: log_weights + jax.vmap(log_density)(particles), lambda: log_weights
+        )
+        top = joint.max()
+        collapsed = top == -jnp.inf
+        # Weights too small to matter are zeroed: their squares would be slow denormal numbers.
+        weights = jnp.where(joint <= top - 300, 0.0, jnp.exp(joint - top))
+        reached = running_total(weights)
+        total = reached[-1]
+        log_likelihood = jnp.where(observed, top + jnp.log(total), 0.0)
+        return cloud._replace(
+            log_weights=jnp.where(collapsed, log_weights, joint - log_likelihood),
+            predicted_log_weights=log_weights,
+            reached=reached,
+            observed=observed,
+            health=jnp.where(
+                collapsed, 0.0, jnp.minimum(total**2 / (weights @ weights), self.count)
+            ),
+            log_likelihood=jnp.where(holds_nan(particles).any(), jnp.nan, log_likelihood),
+        )
+
+    def laws(self, cloud: Cloud) -> tuple[Sample, Sample]:
+        before = Sample.of(cloud.particles, cloud.predicted_log_weights)
+        return before, Sample.of(cloud.particles, cloud.log_weights)
+
+    def terms(self, cloud: Cloud, turn: Turn) -> Tree:
+        alive = np.asarray(cloud.predicted_log_weights) > -np.inf
+        return member(jax.device_get(terms_of(self.space, cloud.particles, turn)), alive)
+
+    def culprit(self, before: Cloud, after: Cloud, turn: Turn) -> tuple[Array, Tree]:
+        index = first_faulty(self.space, after.particles, turn)
+        chosen, places = jax.jit(self._select)(before, turn)
+        return particle_key(turn.key, turn.number, index), member(chosen.particles, places[index])
+
+    def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
+        return ancestry.smooth(run, steps)

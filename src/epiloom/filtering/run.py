@@ -1,136 +1,127 @@
-"""One pass of the particle filter over a series, which can be replayed for its clouds."""
+"""One pass of any filter over a series, which can be replayed for what it believed."""
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from epiloom.filtering.particle import (
-    Cloud,
-    Problem,
-    Refresh,
-    density_terms,
-    equally_weighted,
-    filter_step,
-    select,
+from epiloom.filtering.engine import Belief, Engine, Turn
+from epiloom.numerics.batch import member
+from epiloom.numerics.loops import Progress, compile_loop, padded, spans
+from epiloom.state_space import Fault, Tree
+
+_BREAKDOWN = (
+    "the filter's moments are no longer finite. Check the parameters and the sds of the latents, "
+    "or use the particle filter."
 )
-from epiloom.numerics.batch import holds_nan, member, width
-from epiloom.numerics.keys import child
-from epiloom.numerics.loops import Progress, compile_loop, padded, require_room, spans
-from epiloom.settings import ParticleFilter
-from epiloom.state_space import Fault, StateSpace, Tree, initial_states, particle_key
+
+
+class Problem(NamedTuple):
+    """The arrays of a whole run. `steps` and `observations` have a row for each step."""
+
+    key: Array
+    parameters: Tree
+    steps: Tree
+    observations: Tree
+    tuning: Tree
+
+    def turn(self, index: Any) -> Turn:
+        step, seen = member((self.steps, self.observations), index)
+        return Turn(self.key, index, self.parameters, step, seen, self.tuning)
 
 
 class _Position(NamedTuple):
     steps_done: Array
-    cloud: Cloud
+    belief: Belief
     log_likelihoods: Array  # by step
-    ess: Array
+    health: Array
 
 
-@functools.partial(jax.jit, static_argnums=(0, 2))
-def _begin(space: StateSpace, problem: Problem, particles: int) -> tuple[Problem, _Position]:
+@functools.partial(jax.jit, static_argnums=0)
+def _begin(engine: Engine, problem: Problem) -> tuple[Problem, _Position]:
     """The first position, and the problem: this moves it to the device sooner than `device_put`."""
-    state = jax.eval_shape(space.initial, problem.key, problem.parameters)
-    require_room("particles", particles * (width(state) + 4), "Use fewer particles.")
-    cloud = equally_weighted(initial_states(space, problem.key, problem.parameters, particles))
+    belief = engine.begin(problem.key, problem.parameters)
+    if belief[-1] is None:  # room for the account of an observation
+        shapes = jax.eval_shape(engine.correct, belief, problem.turn(0))[-1]
+        belief = belief._make([*belief[:-1], jax.tree.map(jnp.zeros_like, shapes)])
     by_step = jnp.zeros(len(jax.tree.leaves(problem.observations)[0]))
-    return problem, _Position(jnp.zeros((), int), cloud, by_step, by_step)
+    return problem, _Position(jnp.zeros((), int), belief, by_step, by_step)
 
 
-@functools.partial(compile_loop, static_argnums=(0, 1), donate_argnums=3)
-def _proceed(
-    space: StateSpace, refresh: Refresh | None, problem: Problem, position: _Position, stop: int
-) -> _Position:
+def _filtered(engine: Engine, problem: Problem, position: _Position, stop: Any) -> _Position:
     """Filter up to step `stop`, or until a collapse or a fault."""
 
     def step(now: _Position) -> _Position:
-        index = now.steps_done
-        cloud = filter_step(space, refresh, problem, now.cloud, index)
-        log_likelihoods = now.log_likelihoods.at[index].set(cloud.log_likelihood)
-        return _Position(index + 1, cloud, log_likelihoods, now.ess.at[index].set(cloud.ess))
+        index, turn = now.steps_done, problem.turn(now.steps_done)
+        belief = engine.correct(engine.predict(now.belief, turn), turn)
+        log_likelihoods = now.log_likelihoods.at[index].set(belief.log_likelihood)
+        return _Position(
+            index + 1, belief, log_likelihoods, now.health.at[index].set(belief.health)
+        )
 
     def unfinished(now: _Position) -> Array:
-        return (now.steps_done < stop) & jnp.isfinite(now.cloud.log_likelihood)
+        return (now.steps_done < stop) & jnp.isfinite(now.belief.log_likelihood)
 
     return lax.while_loop(unfinished, step, position)
 
 
-class ParticleRun:
-    """Runs the filter once, keeping the last cloud and two numbers for each step.
+_proceed = compile_loop(_filtered, static_argnums=0, donate_argnums=2)
+
+
+def log_likelihood(engine: Engine, problem: Problem) -> Array:
+    """That of the whole series, as pure JAX. It is NaN after a fault."""
+    problem, position = _begin(engine, problem)
+    return _filtered(engine, problem, position, len(position.health)).log_likelihoods.sum()
+
+
+class Run:
+    """Runs a filter once, keeping its last belief and two numbers for each step.
 
     It stops early at a collapse, whose step has a log-likelihood of -inf, or at a `fault`.
+
+    Attributes:
+        health: The ESS of particles, or a Gaussian filter's largest standardised error.
     """
 
-    def __init__(
-        self,
-        space: StateSpace,
-        settings: ParticleFilter,
-        key: Array,
-        parameters: Tree,
-        steps: Tree,
-        observations: Tree,
-        refresh: Refresh | None = None,
-        progress: Progress | None = None,
-    ) -> None:
-        self.space, self._particles, self._refresh = space, settings.particles, refresh
-        problem = Problem(
-            key, parameters, padded(steps), padded(observations), settings.resample_below
+    def __init__(self, engine: Engine, problem: Problem, progress: Progress | None = None) -> None:
+        seen = jax.tree.leaves(problem.observations)
+        self.engine = engine
+        self.observed = np.any([~np.isnan(x).reshape(len(x), -1).all(axis=1) for x in seen], axis=0)
+        self._on_host = problem._replace(
+            steps=padded(problem.steps), observations=padded(problem.observations)
         )
-        self.problem, position = _begin(space, problem, self._particles)
-        for _, stop in spans(len(jax.tree.leaves(observations)[0]), progress):
-            position = _proceed(space, refresh, self.problem, position, stop)
-            if not np.isfinite(np.asarray(position.cloud.log_likelihood)):
+        self.problem, position = _begin(engine, self._on_host)
+        for _, stop in spans(len(self.observed), progress):
+            position = _proceed(engine, self.problem, position, stop)
+            if not np.isfinite(np.asarray(position.belief.log_likelihood)):
                 break
         done = int(position.steps_done)
-        self.last: Cloud = position.cloud
+        self.last: Belief = position.belief
         self.log_likelihoods = np.asarray(position.log_likelihoods)[:done]
-        self.ess = np.asarray(position.ess)[:done]
+        self.health = np.asarray(position.health)[:done]
         self.collapsed = bool(self.log_likelihoods[-1] == -np.inf)
         self.fault = self._find_fault(done - 1) if np.isnan(self.log_likelihoods[-1]) else None
 
-    def replay(self, steps: Iterable[int]) -> Iterator[Cloud]:
-        """The cloud after each of some ascending steps, exactly as it was in the first pass.
+    def turn(self, step: int) -> Turn:
+        turn = self._on_host.turn(np.int64(step))
+        return turn._replace(parameters=self.problem.parameters, tuning=self.problem.tuning)
+
+    def replay(self, steps: Iterable[int]) -> Iterator[Belief]:
+        """The belief after each of some ascending steps, exactly as it was in the first pass.
 
         Each is valid until the next is asked for.
         """
-        _, position = _begin(self.space, self.problem, self._particles)
+        _, position = _begin(self.engine, self._on_host)
         for step in steps:
-            position = _proceed(self.space, self._refresh, self.problem, position, int(step) + 1)
-            yield position.cloud
-
-    def last_terms(self) -> Tree:
-        """The last step's log density terms, for each particle that had any weight before it."""
-        index = len(self.ess) - 1
-        step, seen = member((self.problem.steps, self.problem.observations), index)
-        terms = jax.jit(
-            jax.vmap(lambda x: density_terms(self.space, seen, x, self.problem.parameters, step))
-        )(self.last.particles)
-        return jax.device_get(terms)
+            position = _proceed(self.engine, self.problem, position, int(step) + 1)
+            yield position.belief
 
     def _find_fault(self, index: int) -> Fault:
-        problem = self.problem
-        faulty = holds_nan(self.last.particles)
-        if not faulty.any():
-            infinite = jax.tree.map(lambda x: np.where(x < np.inf, x, np.nan), self.last_terms())
-            faulty = holds_nan(infinite)
-        particle = int(faulty.argmax())
-        (before,) = self.replay([index - 1])
-        particles, parents, _ = jax.jit(select, static_argnums=4)(
-            child(problem.key, index),
-            before,
-            problem.parameters,
-            problem.resample_below,
-            self._refresh,
-        )
-        key, state = (
-            particle_key(problem.key, index, particle),
-            member(particles, parents[particle]),
-        )
-        return Fault(
-            index, self.space.explain(key, state, problem.parameters, member(problem.steps, index))
-        )
+        (before,), turn = self.replay([index - 1]), self.turn(index)
+        if not (culprit := self.engine.culprit(before, self.last, turn)):
+            return Fault(index, _BREAKDOWN)
+        return Fault(index, self.engine.space.explain(*culprit, turn.parameters, turn.step))

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from epiloom.filtering.particle import Cloud
-from epiloom.filtering.run import ParticleRun
+from epiloom.filtering.particle import Bootstrap, Cloud
+from epiloom.filtering.run import Problem, Run
 from epiloom.filtering.summaries import weighted_statistics
 from epiloom.inference.charts import Chart, Pooled, all_natural, charts_of
 from epiloom.inference.posterior import Posterior
@@ -80,7 +80,7 @@ def run_liu_west(
     steps: Tree,
     observations: Tree,
     progress: Progress | None = None,
-) -> ParticleRun:
+) -> Run:
     """Filter with each of `priors` in place of the entry of `parameters` that it names."""
     shared = _Shared(
         fixed=parameters,
@@ -90,11 +90,11 @@ def run_liu_west(
         at_every_observation=method.move_after == "observation",
     )
     carrying = with_own_parameters(space, _parameters, _from_prior)
-    move = _move if priors else None
-    return ParticleRun(carrying, settings, key, shared, steps, observations, move, progress)
+    engine = Bootstrap(carrying, settings.particles, _move if priors else None)
+    return Run(engine, Problem(key, shared, steps, observations, settings.resample_below), progress)
 
 
-def held_by_floor(run: ParticleRun) -> list[str]:
+def held_by_floor(run: Run) -> list[str]:
     """The parameters whose last jitter, and so whose spread, was set by the floor."""
     shared, weights = run.problem.parameters, np.exp(run.last.log_weights)
     share = 1 - float(shared.shrinkage) ** 2
@@ -113,7 +113,7 @@ def _resampled(key: Array, cloud: Cloud, shared: _Shared) -> Carrier:
     return jax.vmap(lambda one: one._replace(own=_values(shared, one.own)))(chosen)
 
 
-def posterior_of(run: ParticleRun) -> Posterior:
+def posterior_of(run: Run) -> Posterior:
     """The last cloud of a run as equally weighted draws."""
     key, shared = child(run.problem.key, "posterior"), run.problem.parameters
     chosen = jax.device_get(_resampled(key, run.last, shared))

@@ -57,4 +57,4 @@ def causes_in(start: Scope) -> dict[str, set[str]]:
         }
         return alone or raising
 
-    return {flow.name: {*flow.by} or causes(flow) for flow in structure.flows}
+    return {flow.name: set() if flow.at else {*flow.by} or causes(flow) for flow in structure.flows}

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from epiloom.errors import InputError, require_known
+from epiloom.model.descriptions import NAMING
 
-_SINGLE_KEYS = ("dynamics", "step", "start", "R_effective")
+_SINGLE_KEYS = ("dynamics", "step", "start", "day_zero", "R_effective")
 _OPEN_TABLES = ("initial", "initialise", "strains", "stages", "data", "filter", "fit", "forecast")
-_NAMED_TABLES = ("parameters", "arrays", "distances", "strata", "latents", "flows", "observations")
+_NAMED_TABLES = (*NAMING, "strata")
 
 
 def _names(description: Mapping[str, Any], table: str) -> list[str]:
@@ -17,12 +18,13 @@ def _names(description: Mapping[str, Any], table: str) -> list[str]:
 def _path(description: Mapping[str, Any], name: str) -> list[str]:
     first, *rest = name.split(".")
     place = f"set {name}"
-    parameters, arrays = _names(description, "parameters"), _names(description, "arrays")
+    parameters = _names(description, "parameters")
+    tables = {x: kind for kind in ("arrays", "covariates") for x in _names(description, kind)}
     if first in parameters and not (rest and first in _OPEN_TABLES + _NAMED_TABLES):
         return ["parameters", first, *rest]
-    if first in arrays and not rest:
-        return ["arrays", first, "values"]
-    keys = [*parameters, *arrays, *_SINGLE_KEYS, *_OPEN_TABLES, *_NAMED_TABLES]
+    if first in tables and not rest:
+        return [tables[first], first, "values"]
+    keys = [*parameters, *tables, *_SINGLE_KEYS, *_OPEN_TABLES, *_NAMED_TABLES]
     require_known(place, "parameter or key", [first], keys)
     if first in _NAMED_TABLES:  # a misspelt name would add a part that nothing reads
         require_known(place, f"name among the {first}", rest[:1], _names(description, first))
@@ -41,6 +43,9 @@ def _replaced(table: Any, path: list[str], value: Any, name: str) -> Any:
 
 def with_changes(description: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `description` in which each name in `changes` has its new value."""
+    method, stated = changes.get("filter.method"), description.get("filter")
+    if method and isinstance(stated, Mapping) and method != stated.get("method", "particle"):
+        description = description | {"filter": {}}  # its keys were another filter's
     for name, value in changes.items():
         description = _replaced(description, _path(description, name), value, name)
     return description

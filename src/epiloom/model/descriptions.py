@@ -10,11 +10,15 @@ from epiloom.model.strata import HISTORY, STRAIN
 
 Description = dict[str, Any]
 
-_NAMING = ("parameters", "arrays", "distances", "latents", "flows", "observations")
-BY_NAME = (*_NAMING, "initial", "stages", "strata")
+NAMING = (
+    *("parameters", "arrays", "distances", "latents", "flows", "observations"),
+    *("covariates", "seasons", "interventions"),
+)
+BY_NAME = (*NAMING, "initial", "stages", "strata")
 _WORDS = {  # keys whose text is never the name of a part
     *("levels", "axes", "axis", "per", "along", "between", "moves", "mixing", "geometry", "column"),
     *("columns", "prior", "process", "link", "noise", "period", "history", "method", "regroup"),
+    *("interpolation", "outside", "time", "distribution", "terms", "release", "vintages"),
 }
 
 
@@ -35,7 +39,7 @@ def _with_names(value: Any, names: Mapping[str, str], key: str = "") -> Any:
 
 def renamed(description: Description, names: Mapping[str, str]) -> Description:
     """A description with other names for some of its parts, in its formulas too."""
-    own = [name for key in ("compartments", *_NAMING) for name in description.get(key, ())]
+    own = [name for key in ("compartments", *NAMING) for name in description.get(key, ())]
     require_known("rename", "name", names, own)
     result = dict(description)
     for key in description.keys() & {"compartments", "strains", "initialise"}:

@@ -14,9 +14,14 @@ def doubts(model: "Model") -> Iterator[str]:
     for name in [*model.priors, *model.latents]:
         if name in structure.unread:
             yield f"Nothing reads {name}, so the data can say nothing of it. Use it, or remove it."
-    for mean in (stream.mean for stream in structure.streams):
-        if mean.reads <= structure.fixed:
-            yield f"{mean.place} does not read count, so it ignores what the observation counts."
+    for name in [*model.covariates, *model.seasons, *model.interventions]:
+        if name in structure.unread:
+            yield f"Nothing reads {name}, so it has no effect. Put it in a formula, or remove it."
+    for stream in structure.streams:
+        read = frozenset().union(*(quantity.reads for quantity in stream.of_noise))
+        for name in (x.known_as for x in stream.gauges if x.known_as not in read):
+            if name != "count" or read <= structure.fixed | {"t"}:
+                yield f"{stream.mean.place} does not read {name}, so it ignores that signal."
     for flow in structure.flows if model.dynamics == "discrete" else ():
         if not flow.flow:  # between stages, each of which lasts at least a step
             hazard = step * np.max(model.resolved.at_start(model.origin, False).rate(flow))

@@ -18,6 +18,7 @@ class Context(Names):
     numbers: dict[str, Any]
     sizes: dict[str, int]
     named_axes: tuple[str, ...]  # all but stages
+    is_report = False  # which looks back on the period that ends at its time
 
 
 class Expression(Protocol):
@@ -103,22 +104,6 @@ class Function:
             raise InputError("", f"the function gave the shape {result.shape}, not () or {full}.")
         varying = tuple(axis for axis, length in zip(axes, result.shape, strict=True) if length > 1)
         return Labelled(result.squeeze(), varying)
-
-
-@dataclass(frozen=True)
-class Held:
-    """A path that holds each of its values for `every` days, from `origin` on."""
-
-    path: Constant  # whose numbers have time as a further, first dimension
-    origin: float
-    every: float
-    reads: tuple[str, ...] = ("t",)
-
-    def evaluate(self, context: Context) -> Labelled:
-        xp, (values, axes, _) = context.xp, self.path.evaluate(context)
-        # A discrete step's time may fall short of its period's start by a rounding error.
-        period = xp.floor((context["t"].values - self.origin) / self.every + 1e-11)
-        return Labelled(xp.take(values, period.astype(int), 0, mode="clip"), axes)
 
 
 class Range(NamedTuple):

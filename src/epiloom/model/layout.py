@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from epiloom.errors import InputError, listing, require_known
-from epiloom.model.parts import EVERY, Flow
+from epiloom.model.parts import EVERY, Flow, require_distinct
 from epiloom.model.strata import HISTORY, STRAIN, levels_of
 
 if TYPE_CHECKING:
@@ -61,6 +61,12 @@ class Layout:
         """The axes that all of these have."""
         groups = [self.axes[name] for name in compartments]
         return tuple(axis for axis in self.levels if all(axis in axes for axes in groups))
+
+    def per(self, place: str, axes: tuple[str, ...]) -> tuple[str, ...]:
+        """The axes that a part lists under `per`, checked."""
+        require_known(f"{place}.per", "axis", axes, self.levels)
+        require_distinct(f"{place}.per", axes)
+        return axes
 
     def _known(self, place: str, names: Collection[str]) -> Collection[str]:
         require_known(f"{place}.compartments", "compartment", names, self.model.compartments)

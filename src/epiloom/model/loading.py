@@ -25,6 +25,9 @@ _FILE_KEYS = [
     "strains.levels",
     "arrays.*.values",
     "distances.*.coordinates",
+    "covariates.*.values",
+    "seasons.*.spline",
+    "observations.*.reported.vintages",
 ]
 MOST_FILES = 100
 

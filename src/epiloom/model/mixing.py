@@ -18,7 +18,7 @@ from epiloom.model.trees import Tree, added, built, summed
 
 def _numbers(place: str, value: Value, *labels: Sequence[str]) -> np.ndarray:
     """A table of plain numbers, in the order of these labels."""
-    reader = Reader(dict(zip(("row", "column"), map(tuple, labels), strict=False)), ())
+    reader = Reader(dict(zip(("row", "column"), map(tuple, labels), strict=False)))
     reader.define(place, "table", value, tuple(reader.levels))
     numbers = reader.numbers.get("table", ())
     if np.shape(numbers) != tuple(map(len, labels)) or np.any(np.less(numbers, 0)):

@@ -1,5 +1,6 @@
 """`Model`: the whole description, checked when it is made."""
 
+import datetime
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
@@ -11,25 +12,27 @@ from epiloom.data.fields import MomentField
 from epiloom.data.series import DataSettings
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
+from epiloom.model.covariates import Covariate
 from epiloom.model.descriptions import pinned, renamed
 from epiloom.model.doubts import doubts
 from epiloom.model.fields import Days, Value, ValueField, as_value
 from epiloom.model.joining import joined, require_no_copies
+from epiloom.model.latents import Latent
+from epiloom.model.observations import Observation, with_weekday_priors
 from epiloom.model.parts import (
     Array,
     Distances,
     Flow,
     ForecastSettings,
     Initialise,
-    Latent,
-    Observation,
 )
 from epiloom.model.priors import Prior
 from epiloom.model.resolve import Resolved, resolve
+from epiloom.model.seasons import Intervention, Season
 from epiloom.model.strata import Stages, Strains, Stratum, levels_of
 from epiloom.model.templates import written_out
 from epiloom.model.views import diagram, petri, text
-from epiloom.settings import LiuWest, ParticleFilter, Section
+from epiloom.settings import Filter, LiuWest, ParticleFilter, Section, as_filter
 
 
 def _as_parameter(given: Any) -> Prior | Value:
@@ -41,12 +44,7 @@ def _as_parameter(given: Any) -> Prior | Value:
 def _plain(part: Any) -> Any:
     if isinstance(part, Section):
         fields = type(part).model_fields
-        stated = {
-            fields[name].alias or name: value
-            for name, value in part
-            if name in part.model_fields_set
-        }
-        return _plain(stated)
+        return _plain({fields[name].alias or name: value for name, value in part.stated.items()})
     if isinstance(part, dict):
         return {key: _plain(value) for key, value in part.items()}
     return list(map(_plain, part)) if isinstance(part, tuple) else part
@@ -59,6 +57,7 @@ class Model(Section):
     dynamics: Literal["ode", "sde", "discrete", "continuous"] = "ode"
     step: Days | None = None
     start: MomentField | None = None
+    day_zero: datetime.date | None = None
     R_effective: bool = False
     strata: dict[str, Stratum] = {}
     strains: Strains | None = None
@@ -68,25 +67,29 @@ class Model(Section):
     parameters: dict[str, Annotated[Prior | Value, PlainValidator(_as_parameter)]] = {}
     initial: dict[str, ValueField] = {}
     initialise: Initialise | None = None
+    covariates: dict[str, Covariate] = {}
+    seasons: dict[str, Season] = {}
+    interventions: dict[str, Intervention] = {}
     latents: dict[str, Latent] = {}
     flows: dict[str, Flow] = {}
     observations: dict[str, Observation] = {}
     data: DataSettings = DataSettings()
-    filter: ParticleFilter = ParticleFilter()
+    filter: Annotated[Filter, PlainValidator(as_filter)] = ParticleFilter()
     fit: LiuWest = LiuWest()
     forecast: ForecastSettings = ForecastSettings()
 
     @model_validator(mode="before")
     @classmethod
     def _from_template(cls, fields: Any) -> Any:
-        return written_out(fields) if isinstance(fields, Mapping) else fields
+        return with_weekday_priors(written_out(fields)) if isinstance(fields, Mapping) else fields
 
-    @field_validator("arrays", "distances")
+    @field_validator("arrays", "distances", "covariates", "seasons")
     @classmethod
     def _read_files(cls, parts: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        def inline(name: str, part: Array | Distances) -> Array | Distances:
+        def inline(name: str, part: Any) -> Section:
             try:
-                return part.inline(levels_of(info.data.get("strata", {}), info.data.get("strains")))
+                levels = levels_of(info.data.get("strata", {}), info.data.get("strains"))
+                return part.inline(levels, name)
             except InputError as error:
                 raise InputError(
                     ".".join(filter(None, [name, error.place])), error.problem
@@ -117,6 +120,11 @@ class Model(Section):
     def origin(self) -> float:
         """The value of `t` at the start, where no data say otherwise."""
         return self.start if isinstance(self.start, float) else 0.0
+
+    @property
+    def date_of_zero(self) -> datetime.date | None:
+        """The date that ends at t = 0, if the model states it."""
+        return self.start if isinstance(self.start, datetime.date) else self.day_zero
 
     @property
     def moves_whole_people(self) -> bool:

@@ -38,6 +38,7 @@ class _Draft:
     relabels: list[Relabel] = field(default_factory=list)
     by: tuple[str, ...] = ()
     R0: Quantity | None = None
+    at: str | None = None
 
     def times(self, quantity: Quantity) -> None:
         self.factors.append(quantity.place)
@@ -70,6 +71,7 @@ class Movements:
         staged = draft.source and stage_axis(draft.source) in self.reader.levels
         stage = [stage_axis(draft.source)] if draft.source and staged else []
         scaling = Formula.of(built("a / b", a=draft.R0.place, b=UNIT_R0)) if draft.R0 else None
+        rate = Formula.of(multiplied(draft.factors))
         return Movement(
             name=draft.name,
             flow=draft.flow,
@@ -77,13 +79,15 @@ class Movements:
             target=draft.target,
             axes=(*draft.fan, *stage, *cells),
             fan=len(draft.fan),
-            rate=Formula.of(multiplied(draft.factors)),
+            rate=Formula.of(built("0")) if draft.at else rate,
             quantities=tuple(draft.quantities),
             masks=tuple(mask.place for mask in draft.masks),
             relabels=tuple(draft.relabels),
             by=draft.by,
             R0=draft.R0,
             scaling=scaling,
+            at=draft.at,
+            jump=rate if draft.at else None,
         )
 
     def _mask(self, place: str, flags: Sequence[bool] | np.ndarray, *axes: str) -> Quantity:
@@ -102,6 +106,8 @@ class Movements:
         draft.times(self._rate(f"{place}.rate{suffix}", name, flow, draft, axes, gained))
         if flow.by:
             self._infect(place, flow, draft, by_strain=STRAIN in axes)
+        if flow.at:
+            self._jump(f"{place}.at", flow.at, draft, axes, suffix)
         if flow.R0 is not None:
             draft.R0 = self.reader.changing_quantity(f"{place}.R0{suffix}", flow.R0, axes)
         for axis, level in flow.into.items():
@@ -157,7 +163,7 @@ class Movements:
         timed = name in self.exits.get(source, ()) and self.model.stages[source].mean is not None
         if timed and len(self.exits[source]) == 1 and (flow.rate is None or not draft.fan):
             return 1.0  # the stages' mean decides
-        if flow.rate is None and flow.R0 is None:
+        if flow.rate is None and flow.R0 is None and not flow.at:
             raise InputError(f"flows.{name}.rate", "is missing. Add it.")
         return 1.0 if flow.rate is None else flow.rate
 
@@ -167,6 +173,17 @@ class Movements:
             require_known(f"{place}.{axis}", f"level of {axis}", [shares], levels)
             shares = Block(np.array(levels) == shares)
         return axis, self.reader.expression(f"{place}.{axis}", shares, (axis,))
+
+    def _jump(
+        self, place: str, name: str, draft: _Draft, axes: tuple[str, ...], suffix: str
+    ) -> None:
+        latents = self.model.latents
+        arrivals = [key for key, latent in latents.items() if latent.process == "arrivals"]
+        require_known(place, "latent of arrivals", [name], arrivals)
+        if latents[name].share is not None and not draft.source:
+            raise InputError(place, f"needs a from, since {name} moves a share of those there.")
+        draft.at = name
+        draft.times(self.reader.changing_quantity(place + suffix, name, axes))
 
     def _infect(self, place: str, flow: Flow, draft: _Draft, by_strain: bool) -> None:
         terms: dict[str, Tree] = {}
@@ -224,7 +241,7 @@ class Movements:
         leaving = [
             key
             for key, flow in flows.items()
-            if name in sources[key] and not (flow.by or flow.along or flow.between)
+            if name in sources[key] and not (flow.by or flow.along or flow.between or flow.at)
         ]
         if stated := self.model.stages[name].exits:
             require_known(f"{place}.exits", f"flow out of {name}", stated, leaving)

@@ -15,7 +15,19 @@ IN_FORMULAS = {
     "count": "an observation's signal",
 }
 _IN_RESULTS = dict.fromkeys(
-    ("time", "date", "draw", "chain", "particle", "weight", "statistic", "quantile", "R_effective"),
+    (
+        "time",
+        "date",
+        "draw",
+        "chain",
+        "particle",
+        "weight",
+        "statistic",
+        "quantile",
+        "R_effective",
+        "given_until",
+        "distinct",
+    ),
     "a column of results",
 )
 _IN_TABLES = dict.fromkeys(
@@ -23,7 +35,10 @@ _IN_TABLES = dict.fromkeys(
     "a column of results",
 ) | dict.fromkeys(("reference_date", "target_end_date"), "a column of forecasts")
 
-_FORMULA_KINDS = ("compartments", "parameters", "arrays", "distances", "latents")
+_FORMULA_KINDS = (
+    *("compartments", "parameters", "arrays", "distances", "latents"),
+    *("covariates", "seasons", "interventions", "signals"),
+)
 _RESULT_KINDS = ("strata", "compartments", "latents", "flows", "observations")
 
 

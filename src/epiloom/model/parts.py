@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from epiloom.data.arrays import read_array, read_columns, read_long
 from epiloom.data.fields import OneOrMore
-from epiloom.errors import InputError, require_known, unknown
-from epiloom.model.fields import Days, Positive, ValueField, as_number, as_value
+from epiloom.errors import InputError, require_known
+from epiloom.model.fields import Days, Positive, ValueField, as_value
 from epiloom.numerics.distances import Geometry
 from epiloom.settings import Section
 
@@ -32,6 +32,8 @@ def _path_as_text(given: Any) -> Any:
 
 TableField = Annotated[ValueField, BeforeValidator(_path_as_text)]
 """Values written inline, or the path of a file that holds them."""
+
+PathField = Annotated[str, BeforeValidator(_path_as_text)]
 
 
 def require_distinct(place: str, names: Sequence[str]) -> None:
@@ -66,7 +68,7 @@ class Array(Section):
     values: TableField
     column: str | None = None
 
-    def inline(self, levels_of: Levels) -> "Array":
+    def inline(self, levels_of: Levels, name: str) -> "Array":
         """The same array with its file read."""
         require_known("axes", "axis", self.axes, levels_of)
         levels = [levels_of[axis] for axis in self.axes]
@@ -96,7 +98,7 @@ class Distances(Section):
     columns: tuple[str, ...] | None = None
     within: Positive | None = None
 
-    def inline(self, levels_of: Levels) -> "Distances":
+    def inline(self, levels_of: Levels, name: str) -> "Distances":
         """The same distances with their file read."""
         require_known("axis", "axis", [self.axis], levels_of)
         if not isinstance(self.coordinates, str):
@@ -118,6 +120,7 @@ class Flow(Section):
         along: An axis. People go to its next level, or to the one that `moves` gives for theirs.
         between: An axis. The rate is then a matrix, from each level (row) to each other.
         into: For each axis that people gain, a level or shares.
+        at: A latent of arrivals. People then move only at those, and `rate` multiplies the mark.
     """
 
     from_: str | tuple[str, ...] | None = Field(default=None, alias="from")
@@ -131,6 +134,7 @@ class Flow(Section):
     moves: dict[str, str] = {}
     between: str | None = None
     into: dict[str, ValueField] = {}
+    at: str | None = None
 
     @property
     def named_sources(self) -> tuple[str, ...]:
@@ -150,6 +154,8 @@ class Flow(Section):
             raise InputError("", "needs a from, a to or both, and they must differ.")
         if self.by and not self.from_:
             raise InputError("by", "needs a from: it is about the contacts of those who leave.")
+        if self.by and self.at:
+            raise InputError("by", "does not go with at. Let the rate of arrivals read the counts.")
         if self.moves and not self.along:
             raise InputError("moves", "goes with along, which names the axis.")
         if self.R0 is not None and not self.by:
@@ -173,83 +179,11 @@ class Initialise(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        own = {"growing": {"incidence", "observation", "rows", "scale"}, "spin-up": {"days"}}
-        for key in sorted(self.model_fields_set - {"method", *own.get(self.method, ())}):
-            raise InputError(key, f"does not go with the method {self.method}. Remove it.")
-        if self.method == "spin-up" and self.days is None:
-            raise InputError("days", "is missing. Add it.")
+        own = {"growing": {"incidence", "observation", "rows", "scale"}}
+        needed = ["method", "days"] if self.method == "spin-up" else ["method"]
+        self.require_keys(f"the method {self.method}", needed, own.get(self.method, ()))
         if self.incidence is not None and self.model_fields_set & {"observation", "rows"}:
             raise InputError("incidence", "takes the place of observation and rows. Keep either.")
-        return self
-
-
-class Latent(Section):
-    """A mean-reverting process that moves every `every` days.
-
-    `tau` is its correlation time in days. `sigma` is its stationary sd, and `initial_sd` its sd
-    before the first move, both on the scale of `link`.
-    """
-
-    process: Literal["ar1"]
-    median: ValueField
-    tau: ValueField
-    sigma: ValueField
-    initial_sd: ValueField | None = None
-    link: Literal["log", "logit", "identity"] = "log"
-    every: Days = 1.0
-    per: OneOrMore = ()
-
-
-class Delay(Section):
-    """An Erlang delay of `mean` days in all, with sd mean / sqrt(stages)."""
-
-    mean: ValueField
-    stages: int = Field(default=1, ge=1, le=MOST_STAGES)
-
-
-class Observation(Section):
-    """A data stream: it counts a `flow`, samples a `compartment` or reads an `occupancy`."""
-
-    flow: OneOrMore = ()
-    compartment: OneOrMore = ()
-    occupancy: OneOrMore = ()
-    rate: ValueField | None = None
-    per: OneOrMore = ()
-    delay: Delay | None = None
-    mean: ValueField = "count"
-    noise: Literal["poisson", "negative_binomial", "exact"]
-    dispersion: ValueField | None = None
-    period: float | Literal["since_previous"] | None = None
-    column: str | None = None
-
-    @field_validator("period", mode="before")
-    @classmethod
-    def _period(cls, period: Any) -> Any:
-        if period is None or period == "since_previous":
-            return period
-        if isinstance(period, str) and period[:1].isalpha():
-            raise unknown("", "period", period, ["since_previous", "a number of days"])
-        if (days := as_number(period)) < 1e-4:
-            raise InputError("", "must be a positive number of days.")
-        return days
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if sum(map(bool, [self.flow, self.compartment, self.occupancy])) != 1:
-            raise InputError("", "needs exactly one of flow, compartment and occupancy.")
-        require_distinct("", self.flow + self.compartment + self.occupancy)
-        if bool(self.compartment) != (self.rate is not None):
-            raise InputError(
-                "rate",
-                "goes with compartment, and only with it. To read how many are in a compartment, "
-                'use occupancy; to scale a count, use mean = "0.5 * count".',
-            )
-        if (self.noise == "negative_binomial") != (self.dispersion is not None):
-            raise InputError("dispersion", "goes with negative_binomial noise, and only with it.")
-        if self.occupancy and self.delay:
-            raise InputError(
-                "delay", "applies to events: observe a flow, or sample a compartment at a rate."
-            )
         return self
 
 

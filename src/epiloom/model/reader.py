@@ -1,10 +1,11 @@
 """Turns the values that users write into expressions, checking their shapes and names."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from epiloom.data.clock import as_days
 from epiloom.errors import InputError, listing, require_known, unknown
 from epiloom.model.axes import PRIME, primed
 from epiloom.model.expressions import (
@@ -21,7 +22,11 @@ from epiloom.model.formula import parse
 from epiloom.model.names import IN_FORMULAS
 from epiloom.model.parts import Distances
 from epiloom.model.structure import Definition
+from epiloom.model.timed import ENTRY
 from epiloom.numerics.distances import between_all, between_near
+
+if TYPE_CHECKING:
+    from epiloom.model.model import Model
 
 DEEPEST_DEFINITION = 50
 
@@ -29,17 +34,35 @@ DEEPEST_DEFINITION = 50
 class Reader:
     """Collects a model's numbers and definitions as its values are read."""
 
-    def __init__(self, levels: Mapping[str, tuple[str, ...]], changing: Collection[str]) -> None:
-        self.levels = levels
-        self.changing = frozenset([*changing, "t", "N", "count"])
-        self.state = self.changing - {"count"}
+    def __init__(self, levels: Mapping[str, tuple[str, ...]], model: "Model | None" = None) -> None:
+        self.levels, self._day_zero = levels, model and model.date_of_zero
+        self.latents = frozenset(model.latents if model else ())
+        self.state = self.latents.union(["t", "N"], model.compartments if model else ())
+        observations = model.observations.values() if model else ()
+        self.changing = self.state.union(["count"], *(seen.signals for seen in observations))
         self.numbers: dict[str, Any] = {}
         self.definitions: dict[str, Definition] = {}
+        self.dated: list[str] = []  # the places that need the calendar
+        self.covered: dict[str, tuple[float, float]] = {}  # the times at which a table has values
         self._reach: dict[str, frozenset[str]] = {}
+
+    def day_zero(self, place: str) -> float:
+        """The date of t = 0 in days since 1970, or 0 until the data tell it."""
+        self.dated.append(place)
+        return as_days(place, self._day_zero, dated=True) if self._day_zero else 0.0
+
+    def name(self, place: str, name: str, expression: Expression) -> None:
+        """Let formulas read an expression."""
+        self.definitions[name] = Definition(name, place, expression)
 
     def define(self, place: str, name: str, value: Value, axes: Sequence[str]) -> None:
         """Add a parameter or an array."""
-        self.definitions[name] = Definition(name, place, self._read(place, value, axes, name))
+        self.name(place, name, self._read(place, value, axes, name))
+
+    def sequence(self, place: str, values: Sequence[Value], axes: Sequence[str]) -> Expression:
+        """Values in a row, along the axis `ENTRY`."""
+        cells = {str(number): value for number, value in enumerate(values, 1)}
+        return self._stacked(place, ENTRY, cells, axes, place)
 
     def define_distances(self, name: str, part: Distances) -> None:
         """Add the distances between an axis's levels."""
@@ -63,8 +86,7 @@ class Reader:
                 )
         except InputError as error:
             raise InputError(f"{place}.{error.place}", error.problem) from None
-        constant = self._constant(name, values, primed([part.axis] * 2))
-        self.definitions[name] = Definition(name, place, constant)
+        self.name(place, name, self.constant(name, values, primed([part.axis] * 2)))
 
     def quantity(
         self,
@@ -103,7 +125,8 @@ class Reader:
         if forbidden := reads & self.changing - set(may_read):
             name = min(forbidden)
             meaning = f" ({IN_FORMULAS[name]})" if name in IN_FORMULAS else ""
-            advice = "Only a mean or a dispersion can." if name == "count" else "Use parameters."
+            signal = "Only the noise of an observation that has this signal can."
+            advice = "Use parameters." if name in self.state else signal
             raise InputError(place, f"cannot depend on {name}{meaning}. {advice}")
 
     def reach(
@@ -133,7 +156,7 @@ class Reader:
         if callable(value):
             return Function(value)
         if isinstance(value, float):
-            return self._constant(key, value, ())
+            return self.constant(key, value, ())
         if isinstance(value, dict) and value.keys() == {"axes", "values"}:
             own = primed(np.ravel(value["axes"]).tolist())
             require_known(f"{place}.axes", "axis", own, axes)
@@ -142,12 +165,16 @@ class Reader:
             needed = tuple(len(self.levels[axis.removesuffix(PRIME)]) for axis in axes)
             if value.numbers.shape != needed:
                 raise InputError(place, f"has the shape {value.numbers.shape}, but needs {needed}.")
-            return self._constant(key, value.numbers, tuple(axes))
+            return self.constant(key, value.numbers, tuple(axes))
         axis, cells = self._by_level(place, value, axes)
         if all(isinstance(cell, float) for cell in cells.values()):
             self._require_complete(place, value, axes)
-            return self._constant(key, list(cells.values()), (axis,))
-        others = [other for other in axes if other != axis]
+            return self.constant(key, list(cells.values()), (axis,))
+        return self._stacked(place, axis, cells, [other for other in axes if other != axis], key)
+
+    def _stacked(
+        self, place: str, axis: str, cells: Mapping[str, Value], others: Sequence[str], key: str
+    ) -> Expression:
         parts = [
             self._read(f"{place}.{level}", cell, others, f"{key}[{index}]")
             for index, (level, cell) in enumerate(cells.items())
@@ -156,9 +183,9 @@ class Reader:
         if len(constants) < len(parts) or len({part.axes for part in constants}) > 1:
             return ByLevel(axis, tuple(parts))
         rows = [self.numbers.pop(part.key) for part in constants]
-        return self._constant(key, rows, (axis, *constants[0].axes))
+        return self.constant(key, rows, (axis, *constants[0].axes))
 
-    def _constant(self, key: str, numbers: Any, axes: tuple[str, ...]) -> Constant:
+    def constant(self, key: str, numbers: Any, axes: tuple[str, ...] = ()) -> Constant:
         self.numbers[key] = np.asarray(numbers, float)
         return Constant(key, axes)
 

@@ -1,6 +1,7 @@
 """Checks a model's parts against each other, and separates its structure from its numbers."""
 
 import ast
+import datetime
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from epiloom.errors import TOP_LEVEL, InputError, require_known
 from epiloom.model.axes import primed
+from epiloom.model.delays import with_longest_delays
 from epiloom.model.formula import Formula
 from epiloom.model.infection import Infection, find_infection
 from epiloom.model.names import REST, check_names
@@ -17,7 +19,7 @@ from epiloom.model.resolver import flow_names, structure_of
 from epiloom.model.scope import Scope
 from epiloom.model.shares import as_stated
 from epiloom.model.strata import levels_of
-from epiloom.model.structure import Compartment, Structure
+from epiloom.model.structure import ORIGIN, Compartment, Structure
 from epiloom.numerics.matrices import Matrix
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 class Resolved:
     structure: Structure
     numbers: dict[str, Any]  # parameters and arrays by name, other constants by place
+    undated: tuple[str, ...]  # the places that need the date of t = 0, while it is unknown
+    covered: dict[str, tuple[float, float]]  # the times at which each covariate may be read
 
     @cached_property
     def _matrices(self) -> dict[ast.AST, dict[str, Matrix]]:
@@ -50,7 +54,8 @@ class Resolved:
 
     def at_start(self, time: float, checked: bool = True) -> Scope:
         """The initial counts, with each latent at its median."""
-        scope = Scope(self.structure, self.with_matrices() if checked else self.numbers, {})
+        numbers = self.with_matrices() if checked else self.numbers
+        scope = Scope(self.structure, numbers | {ORIGIN: np.float64(time)}, {})
         return scope.at_medians().also(scope.initial_counts() | {"t": np.float64(time)})
 
 
@@ -62,12 +67,19 @@ def _check_outline(model: "Model") -> None:
         "parameters",
         "arrays",
         "distances",
+        "covariates",
+        "seasons",
+        "interventions",
         "latents",
         "flows",
         "observations",
     )
     axes = list(levels_of(model.strata, model.strains))
     implied = {"strata": axes, "flows": flow_names(model)}
+    signals = (name for seen in model.observations.values() for name in seen.signals)
+    implied["signals"] = list(dict.fromkeys(signals))
+    if model.day_zero and isinstance(model.start, datetime.date):
+        raise InputError("day_zero", "is for numbered days, but this run has dates. Remove it.")
     check_names({kind: list(getattr(model, kind)) for kind in kinds} | implied)
     require_known("stages", "compartment", model.stages, model.compartments)
     if len(rest := [name for name, value in model.initial.items() if value == REST]) > 1:
@@ -84,10 +96,10 @@ def _check_outline(model: "Model") -> None:
 
 
 def _check_streams(structure: Structure) -> None:
-    for stream in structure.streams:
-        for name in stream.flows + stream.sampled + stream.occupied:
-            for axis in set(stream.axes) - set(structure.axes_of[name]):
-                raise InputError(f"observations.{stream.name}.per", f"{name} has no axis {axis}.")
+    for gauge in structure.gauges:
+        for name in gauge.flows + gauge.sampled + gauge.occupied:
+            for axis in set(gauge.axes) - set(structure.axes_of[name]):
+                raise InputError(f"{gauge.place}.per", f"{name} has no axis {axis}.")
 
 
 def _check_immunity(part: Compartment, start: Scope) -> None:
@@ -106,15 +118,15 @@ def _check_immunity(part: Compartment, start: Scope) -> None:
             )
 
 
-def _check_values(resolved: Resolved) -> None:
+def _check_values(resolved: Resolved, origin: float) -> None:
     """Evaluate everything once. What depends on time can only be judged during a run."""
     structure = resolved.structure
-    start = resolved.at_start(0.0, checked=False)
+    start = resolved.at_start(origin, checked=False)
     for definition in structure.definitions:
         start.evaluate(definition.place, definition.expression)
     for part in structure.compartments:
         _check_immunity(part, start)
-    running = structure.populations | {"t", "count"}
+    running = structure.populations | {"t", *(gauge.known_as for gauge in structure.gauges)}
     for quantity, scope in start.for_each_quantity():
         (scope.unguarded if quantity.reads & running else scope.value)(quantity)
 
@@ -122,10 +134,14 @@ def _check_values(resolved: Resolved) -> None:
 def resolve(model: "Model") -> Resolved:
     """The structure and numbers of a model, or the first fault in it."""
     _check_outline(model)
-    structure, numbers = structure_of(model)
+    structure, reader = structure_of(model)
     _check_streams(structure)
-    for name in structure.unread & {"step", "start", "dynamics"}:
+    for name in structure.unread & {"step", "start", "dynamics", "day_zero"}:
         raise InputError(f"parameters.{name}", TOP_LEVEL)
-    resolved = Resolved(structure, numbers)
-    _check_values(resolved)
+    if any(gauge.daily for gauge in structure.gauges):
+        fixed = Scope(structure, reader.numbers, {})
+        structure = with_longest_delays(fixed, frozenset(model.priors))
+    undated = () if model.date_of_zero else tuple(reader.dated)
+    resolved = Resolved(structure, reader.numbers, undated, reader.covered)
+    _check_values(resolved, model.origin)
     return resolved

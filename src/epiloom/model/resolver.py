@@ -1,53 +1,49 @@
 """Turns each of a model's parts into its place in a `Structure`."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from epiloom.errors import InputError, require_known
 from epiloom.model.axes import PRIME, primed
+from epiloom.model.covariates import define_covariate
 from epiloom.model.expressions import (
-    FINITE,
     NON_NEGATIVE,
-    POSITIVE,
-    PROPORTION,
     WHOLE,
     Constant,
     Expression,
     Quantity,
-    Range,
 )
 from epiloom.model.fields import MOST_AXES, Block, Value
 from epiloom.model.formula import parse
 from epiloom.model.histories import WANING, Histories
+from epiloom.model.latents import process_of
 from epiloom.model.layout import Layout
 from epiloom.model.mixing import regrouped_population
 from epiloom.model.movements import Movements
 from epiloom.model.names import REST
-from epiloom.model.parts import MOST_CELLS, Latent, Observation, require_distinct
+from epiloom.model.parts import MOST_CELLS
 from epiloom.model.priors import Prior, stated_value
 from epiloom.model.reader import Reader
+from epiloom.model.seasons import define_intervention, define_season
 from epiloom.model.shares import Spread, shares_name
 from epiloom.model.strata import HISTORY, STRAIN
+from epiloom.model.streams import Streams
 from epiloom.model.structure import (
     UNIT_R0,
     Axis,
     Beginning,
     Compartment,
-    Definition,
     Process,
-    Stream,
     Structure,
     stage_axis,
 )
 
 if TYPE_CHECKING:
     from epiloom.model.model import Model
-
-_MEDIAN_RANGE = {"log": POSITIVE, "logit": PROPORTION, "identity": FINITE}
 
 
 class _Resolver:
@@ -59,7 +55,7 @@ class _Resolver:
             for name, stages in model.stages.items()
             if stages.count > 1
         }
-        self.reader = Reader(self.layout.levels | stages, [*model.compartments, *model.latents])
+        self.reader = Reader(self.layout.levels | stages, model)
         self.state = self.reader.state
         strains = model.strains
         self.histories = Histories(strains, self.reader) if strains and strains.memory else None
@@ -74,11 +70,6 @@ class _Resolver:
         stage = stage_axis(name)
         return (*[stage] * (stage in self.reader.levels), *self.layout.axes[name])
 
-    def per(self, place: str, axes: tuple[str, ...]) -> tuple[str, ...]:
-        require_known(f"{place}.per", "axis", axes, self.axes)
-        require_distinct(f"{place}.per", axes)
-        return axes
-
     def define(self) -> None:
         for name, value in self.model.parameters.items():
             if isinstance(value, Prior):
@@ -91,6 +82,13 @@ class _Resolver:
             self.reader.define(f"arrays.{name}.values", name, array.values, primed(array.axes))
         for name, distances in self.model.distances.items():
             self.reader.define_distances(name, distances)
+        for name, covariate in self.model.covariates.items():
+            self.layout.per(f"covariates.{name}", covariate.per)
+            define_covariate(self.reader, name, covariate)
+        for name, season in self.model.seasons.items():
+            define_season(self.reader, name, season, self.axes)
+        for name, intervention in self.model.interventions.items():
+            define_intervention(self.reader, name, intervention, self.axes)
         for axis, levels in self.reader.levels.items():
             if (shares := self.shares(axis, len(levels))) is not None:
                 self.reader.define(shares_name(axis), shares_name(axis), shares, (axis,))
@@ -101,11 +99,11 @@ class _Resolver:
 
     def define_estimated(self, name: str, prior: Prior) -> None:
         place = f"parameters.{name}"
-        axes = self.per(place, prior.per)
+        axes = self.layout.per(place, prior.per)
         shape = [len(self.layout.levels[axis]) for axis in axes]
         value = stated_value(name, self.model.parameters)
         self.reader.numbers[name] = np.full(shape, value)
-        self.reader.definitions[name] = Definition(name, place, Constant(name, axes, prior.parents))
+        self.reader.name(place, name, Constant(name, axes, prior.parents))
 
     def shares(self, axis: str, size: int) -> Value | None:
         if stratum := self.model.strata.get(axis):
@@ -150,7 +148,8 @@ class _Resolver:
         total = self.reader.expression(place, value, self.layout.axes[name])
         # One number of infectives seeds each strain.
         divided = [a for a in axes if a != STRAIN or name in self.layout.recovered]
-        initial = self.reader.placed(place, self.spread(total, divided, bool(rest)), axes, allowed)
+        total = self.spread(total, divided, bool(rest))
+        initial = self.reader.placed(place, total, axes, allowed, may_read=["t"])
         if rest:
             initial = replace(
                 initial, reads=initial.reads | self.reader.reach(place, rest) - {"count"}
@@ -171,65 +170,19 @@ class _Resolver:
                 raise InputError("initialise", "needs an incidence, or the name of an observation.")
             key, stream = "scale", stated.observation or streams[0]
             require_known("initialise.observation", "observation", [stream], streams)
+            if [*self.model.observations[stream].all_signals] != ["count"]:
+                problem = f"cannot be scaled to {stream}, which is not a count of one signal."
+                raise InputError("initialise", f"{problem} Give an incidence.")
         size = self.reader.quantity(
             f"initialise.{key}", getattr(stated, key), self.axes, NON_NEGATIVE
         )
         return Beginning(stated.method, None, size, stream)
 
-    def latent(self, name: str, latent: Latent) -> Process:
-        place = f"latents.{name}"
-        axes = self.per(place, latent.per)
-
-        def fixed(key: str, allowed: Range) -> Quantity:
-            return self.reader.quantity(f"{place}.{key}", getattr(latent, key), axes, allowed)
-
-        sigma = fixed("sigma", NON_NEGATIVE)
-        return Process(
-            name=name,
-            axes=axes,
-            link=latent.link,
-            median=fixed("median", _MEDIAN_RANGE[latent.link]),
-            tau=fixed("tau", POSITIVE),
-            sigma=sigma,
-            initial_sd=sigma if latent.initial_sd is None else fixed("initial_sd", NON_NEGATIVE),
-        )
-
-    def stream(self, name: str, seen: Observation) -> Stream:
-        place = f"observations.{name}"
-        require_known(f"{place}.flow", "flow", seen.flow, flow_names(self.model))
-        for key in ("compartment", "occupancy"):
-            require_known(
-                f"{place}.{key}", "compartment", getattr(seen, key), self.model.compartments
-            )
-        axes = self.per(place, seen.per)
-
-        def noise(key: str, allowed: Range) -> Quantity:
-            value = getattr(seen, key)
-            return self.reader.quantity(
-                f"{place}.{key}", value, axes, allowed, self.reader.changing
-            )
-
-        delay = None
-        if seen.delay:
-            delay = self.reader.quantity(
-                f"{place}.delay.mean", seen.delay.mean, axes, POSITIVE, self.state
-            )
-        rate, common = None, self.layout.common(seen.compartment)
-        if seen.rate is not None:
-            rate = self.reader.changing_quantity(f"{place}.rate", seen.rate, common)
-        return Stream(
-            name=name,
-            axes=axes,
-            flows=seen.flow,
-            sampled=seen.compartment,
-            occupied=seen.occupancy,
-            sampling_rate=rate,
-            stages=seen.delay.stages if seen.delay else 0,
-            delay=delay,
-            mean=noise("mean", NON_NEGATIVE),
-            noise=seen.noise,
-            dispersion=None if seen.dispersion is None else noise("dispersion", POSITIVE),
-        )
+    def latents(self) -> Iterator[Process]:
+        names = list(self.model.latents)
+        for index, (name, latent) in enumerate(self.model.latents.items()):
+            axes = self.layout.per(f"latents.{name}", latent.per)
+            yield process_of(self.reader, name, latent, axes, names[:index])
 
 
 def flow_names(model: "Model") -> list[str]:
@@ -237,24 +190,26 @@ def flow_names(model: "Model") -> list[str]:
     return [*model.flows, *[WANING] * bool(wanes)]
 
 
-def structure_of(model: "Model") -> tuple[Structure, dict[str, Any]]:
-    """A model's structure, and its numbers."""
+def structure_of(model: "Model") -> tuple[Structure, Reader]:
+    """A model's structure, and the reader that holds its numbers."""
     resolver = _Resolver(model)
     resolver.define()
-    layout = resolver.layout
+    layout, reader = resolver.layout, resolver.reader
+    gauging = Streams(layout, reader, flow_names(model))
+    streams = tuple(gauging.stream(*item) for item in model.observations.items())
     structure = Structure(
-        axes=tuple(map(resolver.axis, resolver.reader.levels)),
+        axes=tuple(map(resolver.axis, reader.levels)),
         population_axes=layout.population,
         mode_axes=tuple(
             a for a in layout.levels if a in layout.population or (a == STRAIN and model.strains)
         ),
         compartments=tuple(map(resolver.compartment, model.compartments)),
-        definitions=tuple(resolver.reader.definitions.values()),
-        latents=tuple(resolver.latent(*item) for item in model.latents.items()),
-        flows=tuple(Movements(layout, resolver.reader, resolver.histories)),
-        streams=tuple(resolver.stream(*item) for item in model.observations.items()),
+        definitions=tuple(reader.definitions.values()),
+        latents=tuple(resolver.latents()),
+        flows=tuple(Movements(layout, reader, resolver.histories)),
+        streams=streams,
         beginning=resolver.beginning(),
         shows_R=model.R_effective,
         fixed=frozenset(),
     )
-    return replace(structure, fixed=resolver.fixed(structure.quantities)), resolver.reader.numbers
+    return replace(structure, fixed=resolver.fixed(structure.quantities)), reader

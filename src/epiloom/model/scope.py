@@ -13,7 +13,7 @@ import numpy as np
 from epiloom.errors import InputError
 from epiloom.model.axes import PRIME, Labelled, elementwise, primed
 from epiloom.model.expressions import WHOLE, Context, Expression, Quantity, past_rounding
-from epiloom.model.structure import UNIT_R0, Compartment, Movement, Structure
+from epiloom.model.structure import ORIGIN, UNIT_R0, Compartment, Movement, Structure
 from epiloom.numerics.matrices import Matrix
 
 Guard = Callable[["Scope", Quantity, Any], Any]
@@ -110,27 +110,27 @@ class Scope(Context):
 
     def at_medians(self) -> "Scope":
         """A scope in which each latent is at its median."""
-        return self.also(
-            {
-                latent.name: self.xp.broadcast_to(
-                    self.value(latent.median), self.shape(latent.axes)
-                )
-                for latent in self.structure.latents
-            }
-        )
+        scope = self
+        for latent in self.structure.latents:
+            median = self.xp.broadcast_to(scope.value(latent.median), self.shape(latent.axes))
+            scope = scope.also({latent.name: median})
+        return scope
 
-    def counting(self, count: Labelled) -> "Scope":
-        """A scope in which `count` is an observation's signal."""
+    def counting(self, signals: Mapping[str, Labelled]) -> "Scope":
+        """The scope of a report, in which these are the signals."""
         scope = self.also({})
-        scope._known["count"] = count
+        scope._known |= signals
+        scope.is_report = True
         return scope
 
     def for_each_quantity(self) -> Iterator[tuple[Quantity, "Scope"]]:
         """Every quantity, with a scope that can evaluate it. Each signal is taken as 1."""
-        scopes: dict[Quantity | None, Scope] = {}
+        scopes: dict[Quantity, Scope] = {}
         for stream in self.structure.streams:
-            count = Labelled(np.ones(self.structure.shape(stream.axes)), stream.axes)
-            scopes |= dict.fromkeys([stream.mean, stream.dispersion], self.counting(count))
+            ones = {
+                x.known_as: Labelled(np.ones(self.shape(x.axes)), x.axes) for x in stream.gauges
+            }
+            scopes |= dict.fromkeys(stream.of_noise, self.counting(ones))
         return ((quantity, scopes.get(quantity, self)) for quantity in self.structure.quantities)
 
     def __getitem__(self, name: str) -> Labelled:
@@ -201,8 +201,9 @@ class Scope(Context):
     def initial_counts(self) -> dict[str, Any]:
         """The counts that the model states."""
         counts: dict[str, Labelled] = {}
+        start = self.also({"t": self.numbers[ORIGIN]})
         for part in sorted(self.structure.compartments, key=lambda part: bool(part.rest)):
-            count = self._rest(part, counts) if part.rest else self[part.initial.place]
+            count = start._rest(part, counts) if part.rest else start[part.initial.place]
             values = self.xp.broadcast_to(count.along(part.axes), self.shape(part.axes))
             whole = part.initial.range is WHOLE
             counts[part.name] = Labelled(values.round() if whole else values, part.axes)
@@ -214,7 +215,7 @@ class Scope(Context):
         rest = elementwise(operator.sub, everyone, self.headcount(others)) if others else everyone
         rest = elementwise(lambda x, n: self.xp.where(abs(x) < 1e-12 * n, 0, x), rest, everyone)
         remainder = replace(part.initial, place=f"initial.{part.name}, the rest of the population")
-        scope = self.counting(self._guarded(remainder, rest))
+        scope = self.counting({"count": self._guarded(remainder, rest)})
         return scope.evaluate(part.initial.place, part.rest)
 
     def rate(self, flow: Movement) -> Any:

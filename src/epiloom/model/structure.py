@@ -7,13 +7,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from epiloom.model.axes import PRIME
-from epiloom.model.expressions import Expression, Function, Quantity
+from epiloom.model.expressions import WHOLE, Constant, Expression, Function, Quantity
 from epiloom.model.formula import Formula
+from epiloom.model.noises import Noise
 
 UNIT_R0 = "unit R0"
 """The name of the reproduction number that the model would have, were each flow's R0 left out."""
 
 R_EFFECTIVE = "R_effective"
+ORIGIN = "time of the start"  # among the numbers
+CLOCK = "t"  # in the state, where R_effective needs it
 
 
 def stage_axis(compartment: str) -> str:
@@ -75,6 +78,8 @@ class Movement:
     by: tuple[str, ...]
     R0: Quantity | None
     scaling: Formula | None  # of the rate, to give that R0
+    at: str | None = None  # the arrivals at which it moves people, if its rate is 0 between them
+    jump: Formula | None = None  # how many people or, if their marks are shares, what share
 
 
 @dataclass(frozen=True)
@@ -89,32 +94,71 @@ class Beginning:
 
 @dataclass(frozen=True)
 class Process:
-    """A latent AR(1) process."""
+    """A latent, with whichever of a `Latent`'s keys it has."""
 
     name: str
     axes: tuple[str, ...]
+    kind: str
     link: str
     median: Quantity
-    tau: Quantity
-    sigma: Quantity
-    initial_sd: Quantity
+    tau: Quantity | None = None
+    sigma: Quantity | None = None
+    initial_sd: Quantity | None = None
+    slope: Quantity | None = None
+    slope_sd: Quantity | None = None
+    rate: Quantity | None = None
+    size: Quantity | None = None
+    size_sd: Quantity | None = None
+    share: Quantity | None = None
+    concentration: Quantity | None = None
 
 
 @dataclass(frozen=True)
-class Stream:
-    """An observation. Exactly one of `flows`, `sampled` and `occupied` has members."""
+class DailyDelay:
+    """A delay in whole days: of a family with this mean and sd, or with given chances."""
+
+    place: str
+    distribution: str
+    longest: int
+    mean: Quantity | None = None
+    sd: Quantity | None = None
+    waiting: Constant | None = None
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """What takes one signal. Exactly one of `flows`, `sampled` and `occupied` has members."""
 
     name: str
+    place: str
+    known_as: str  # in the formulas of its stream
     axes: tuple[str, ...]
     flows: tuple[str, ...]
     sampled: tuple[str, ...]
     occupied: tuple[str, ...]
-    sampling_rate: Quantity | None
-    stages: int
-    delay: Quantity | None
+    sampling_rate: Quantity | None = None
+    stages: int = 0
+    delay: Quantity | None = None  # the mean time through those stages
+    daily: DailyDelay | None = None
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An observation."""
+
+    name: str
+    axes: tuple[str, ...]
+    gauges: tuple[Gauge, ...]
+    noise: Noise
     mean: Quantity
-    noise: str
-    dispersion: Quantity | None
+    factors: tuple[Quantity, ...]  # of that mean
+    arguments: tuple[Quantity, ...]  # that the noise takes after it
+    outliers: Quantity | None
+
+    @property
+    def of_noise(self) -> tuple[Quantity, ...]:
+        """The quantities that may read its signals."""
+        return tuple(_quantities_in((self.factors, self.mean, self.arguments, self.outliers)))
 
 
 def _quantities_in(part: Any) -> Iterator[Quantity]:
@@ -167,6 +211,10 @@ class Structure:
         return {part.name: part.axes for part in parts}
 
     @cached_property
+    def gauges(self) -> tuple[Gauge, ...]:
+        return tuple(gauge for stream in self.streams for gauge in stream.gauges)
+
+    @cached_property
     def definitions_of(self) -> dict[str, Definition]:
         return {one.name: one for one in self.definitions}
 
@@ -203,6 +251,10 @@ class Structure:
         return self.scales_to_R0 or self.shows_R or bool(self.beginning and not self.beginning.days)
 
     @property
+    def moves_whole_people(self) -> bool:
+        return self.compartments[0].initial.range is WHOLE
+
+    @property
     def scales_to_R0(self) -> bool:
         return any(flow.R0 for flow in self.flows)
 
@@ -213,7 +265,7 @@ class Structure:
 
     @cached_property
     def formulas(self) -> tuple[Formula, ...]:
-        rates = [formula for flow in self.flows for formula in (flow.rate, flow.scaling)]
+        rates = [formula for flow in self.flows for formula in (flow.rate, flow.scaling, flow.jump)]
         expressions = [*self._expressions, *rates]
         return tuple(one for one in expressions if isinstance(one, Formula))
 

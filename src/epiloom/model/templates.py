@@ -26,7 +26,7 @@ def _table(description: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 def _pace(description: Mapping[str, Any], source: str) -> dict[str, str]:
     name, rate, other = _FLOWS[source]
-    tables = (_table(description, key) for key in ("parameters", "arrays", "latents"))
+    tables = (_table(description, key) for key in ("parameters", "arrays", "latents", "covariates"))
     stated = {rate, other} & set().union(*tables)
     stages = _table(description, "stages").get(source, {})
     if not stated and (stages.get("mean") if isinstance(stages, Mapping) else stages.mean):

@@ -1,11 +1,11 @@
-"""Log-probabilities of counts, with finite gradients wherever the value is finite."""
+"""Log densities, with finite gradients wherever the value is finite."""
 
 import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.scipy.special import gammaln
+from jax import Array, lax
+from jax.scipy.special import gammaln, log_ndtr
 from jax.typing import ArrayLike
 
 from epiloom.numerics.elementary import log, log1p, polynomial
@@ -56,3 +56,67 @@ def log_factorial_ratio(larger: Array, smaller: ArrayLike = 0.0) -> Array:
     a, b = larger + 1, jnp.asarray(smaller) + 1
     leading = (b - 0.5) * log1p((a - b) / b) + (a - b) * (log(a) - 1)
     return leading + (_stirling_rest(a) - _stirling_rest(b))
+
+
+def _whole_binomial(count: Array, trials: Array, chance: Array, dispersion: Array | None) -> Array:
+    misses = jnp.maximum(trials - count, 0)
+    ways = _log_rising_excess(count, misses + 1) + count * log(misses + 1) - gammaln(count + 1)
+    missed = misses * log1p(-jnp.where(misses == 0, 0 * chance, chance))
+    total = ways + count_log_mean(count, chance) + missed
+    if dispersion is not None:
+        shapes = (dispersion * jnp.where(share == 0, 1, share) for share in (chance, 1 - chance))
+        total += sum(map(_log_rising_excess, (count, misses), shapes))
+        total -= _log_rising_excess(trials, dispersion)
+    return total + jnp.where(count > trials, -jnp.inf, 0)
+
+
+def binomial_log_prob(
+    count: Array, trials: Array, chance: Array, dispersion: Array | None = None
+) -> Array:
+    """log P(count) under a binomial or, with the sum of a beta chance's shapes, a beta-binomial.
+
+    An ODE's 7.3 trials are 7 or 8, with the chances that keep the mean.
+    """
+    fewer = jnp.floor(trials)
+    low, high = (_whole_binomial(count, n, chance, dispersion) for n in (fewer, fewer + 1))
+    return mixture(low, high, trials - fewer)
+
+
+def exact_log_prob(value: Array, mean: Array) -> Array:
+    """0 where a value is the mean, and -inf elsewhere."""
+    # As close as an ODE is solved, but never so loose that a neighbouring count would match.
+    matches = jnp.abs(value - mean) <= jnp.minimum(1e-6 * jnp.maximum(value, 1), 0.25)
+    return jnp.where(jnp.isnan(mean), jnp.nan, jnp.where(matches, 0.0, -jnp.inf))
+
+
+def normal_log_prob(value: Array, mean: Array, sd: Array) -> Array:
+    """The normal log density or, with an sd of 0, `exact_log_prob`."""
+    safe = jnp.where(sd == 0, 1.0, sd)
+    density = -(((value - mean) / safe) ** 2) / 2 - log(safe * math.sqrt(2 * math.pi))
+    return jnp.where(sd == 0, exact_log_prob(value, mean), density)
+
+
+def lognormal_log_prob(value: Array, mean: Array, sigma: Array) -> Array:
+    """The log density of a value with this mean, whose logarithm is normal with the sd `sigma`."""
+    impossible = (value == 0) | (mean == 0)
+    value, mean = (jnp.where(x == 0, 1.0, x) for x in (value, mean))
+    density = normal_log_prob(log(value / mean), -(sigma**2) / 2, sigma) - log(value)
+    return jnp.where(impossible, -jnp.inf, density)
+
+
+def rounded_normal_log_prob(count: Array, mean: Array, sd: Array) -> Array:
+    """log P(count) for a normal that is rounded, with all below 0 counted as 0."""
+    safe = jnp.where(sd == 0, 1.0, sd)
+    gap = jnp.where(count == 0, -mean, -jnp.abs(count - mean))  # the lower tail keeps its digits
+    near, far = log_ndtr((gap + 0.5) / safe), log_ndtr((gap - 0.5) / safe)
+    spread = near + jnp.where(count == 0, 0.0, log(-jnp.expm1(far - near)))
+    return jnp.where(sd == 0, exact_log_prob(count, jnp.floor(mean + 0.5)), spread)
+
+
+def mixture(first: Array, second: Array, share: Array) -> Array:
+    """The log density of a mixture with this share of the second law, from those of its parts."""
+    first, second = jnp.where(share == 1, -jnp.inf, first), jnp.where(share == 0, -jnp.inf, second)
+    top = lax.stop_gradient(jnp.maximum(first, second))
+    shift = jnp.where(top == -jnp.inf, 0.0, top)
+    total = (1 - share) * jnp.exp(first - shift) + share * jnp.exp(second - shift)
+    return top + log(jnp.where(top == -jnp.inf, 1.0, total))

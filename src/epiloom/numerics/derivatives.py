@@ -110,3 +110,18 @@ def repeat(
     looped = jax.custom_jvp(plain)
     looped.defjvp(functools.partial(_differentiate, nested), symbolic_zeros=True)
     return looped(given, carry)
+
+
+def by_forward_mode(function: Callable[[Any], Array]) -> Callable[[Any], Array]:
+    """A scalar function that has loops of unknown length, made differentiable in both modes.
+
+    A gradient costs one pass for each number of the argument, and no memory for the loops.
+    """
+
+    def derivative(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Array, Array]:
+        slopes, value = jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(*primals)
+        return value, sum(jax.tree.leaves(jax.tree.map(jnp.vdot, slopes, *tangents)), jnp.zeros(()))
+
+    differentiable = jax.custom_jvp(function)
+    differentiable.defjvp(derivative)
+    return differentiable

@@ -2,7 +2,7 @@
 
 Counts come back as floats, which hold every whole number up to 9e15. An invalid parameter gives
 NaN. All but the gamma invert one uniform, so a small change of parameter on the same key makes a
-small change in the draw.
+small change in the draw. Under a `StandIn`, each keeps only its mean and variance.
 """
 
 import jax
@@ -14,26 +14,36 @@ from epiloom.numerics.batch import any_in_batch
 from epiloom.numerics.elementary import log, normal_quantile
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.quantiles import binomial_quantile, poisson_quantile
+from epiloom.numerics.stand_in import Key, StandIn
 
 
-def normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
+def normal(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """Standard normal draws."""
-    return normal_quantile(uniform(key, shape))
+    return key.normal(shape) if isinstance(key, StandIn) else normal_quantile(uniform(key, shape))
 
 
-def binomial(key: Array, n: ArrayLike, p: ArrayLike) -> Array:
+def binomial(key: Key, n: ArrayLike, p: ArrayLike) -> Array:
     """A binomial draw for each element of `n` and `p`, broadcast together."""
+    if isinstance(key, StandIn):  # whose earlier draws may have left a negative n
+        return key.matching(jnp.multiply(n, p), jnp.maximum(n, 0) * p * (1 - p))
     return binomial_quantile(uniform(key, jnp.broadcast_shapes(jnp.shape(n), jnp.shape(p))), n, p)
 
 
-def poisson(key: Array, rate: ArrayLike) -> Array:
+def poisson(key: Key, rate: ArrayLike) -> Array:
     """A Poisson draw for each element of `rate`."""
+    if isinstance(key, StandIn):
+        return key.matching(rate, rate)
     return poisson_quantile(uniform(key, jnp.shape(rate)), rate)
 
 
+def gamma(key: Key, concentration: ArrayLike) -> Array:
+    """A gamma draw of scale 1 for each shape parameter."""
+    return key.gamma(concentration) if isinstance(key, StandIn) else _gamma(key, concentration)
+
+
 @jax.jit
-def gamma(key: Array, concentration: ArrayLike) -> Array:
-    """A gamma draw of scale 1 for each shape parameter, by Marsaglia and Tsang's method (2000)."""
+def _gamma(key: Array, concentration: ArrayLike) -> Array:
+    """By Marsaglia and Tsang's method (2000)."""
     alpha = lax.stop_gradient(jnp.asarray(concentration, float))
     valid = (alpha > 0) & (alpha < jnp.inf)
     # Below 1, draw with shape alpha + 1 and multiply by U^(1 / alpha).
@@ -54,7 +64,19 @@ def gamma(key: Array, concentration: ArrayLike) -> Array:
     return jnp.where(alpha < 1, draw * shrink, draw)
 
 
-def negative_binomial(key: Array, mean: ArrayLike, dispersion: ArrayLike) -> Array:
+def beta(key: Key, mean: ArrayLike, concentration: ArrayLike) -> Array:
+    """A beta draw with the shapes mean × concentration and (1 - mean) × concentration."""
+    mean, concentration = jnp.broadcast_arrays(mean, concentration)
+    if isinstance(key, StandIn):
+        return key.matching(mean, mean * (1 - mean) / (concentration + 1))
+    shapes = jnp.stack([mean, 1 - mean]) * concentration
+    # In logarithms, since a gamma draw of a small shape can underflow.
+    shrink = log(uniform(child(key, 0), shapes.shape)) / jnp.abs(shapes)
+    first, second = log(gamma(child(key, 1), jnp.where(shapes < 0, jnp.nan, shapes + 1))) + shrink
+    return jax.nn.sigmoid(first - second)
+
+
+def negative_binomial(key: Key, mean: ArrayLike, dispersion: ArrayLike) -> Array:
     """A count with variance mean + mean^2 / dispersion, as a gamma mixture of Poissons."""
     mean, dispersion = jnp.broadcast_arrays(mean, dispersion)
     return poisson(child(key, 0), mean * gamma(child(key, 1), dispersion) / dispersion)

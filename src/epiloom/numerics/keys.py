@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from epiloom.errors import InputError
+from epiloom.numerics.stand_in import Key, StandIn
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _MULTIPLIER = np.uint64(0xD1342543DE82EF95)  # Steele and Vigna's, for congruential generators
@@ -37,11 +38,13 @@ def _sequence(index: ArrayLike) -> Array:
     return _GOLDEN_GAMMA * (jnp.asarray(index).astype(jnp.uint64) + 1)
 
 
-def child(key: Array, label: ArrayLike | str) -> Array:
+def child(key: Key, label: ArrayLike | str) -> Key:
     """An independent key for each integer or name.
 
     A name keeps its numbers when other parts of a model are added or removed.
     """
+    if isinstance(key, StandIn):
+        return key.child(label)
     # Only the label is hashed, so that particles which share a label share that work. The
     # multiplication makes the order of labels matter, and `uniform` hashes the whole.
     number = zlib.crc32(label.encode()) if isinstance(label, str) else label
@@ -50,8 +53,10 @@ def child(key: Array, label: ArrayLike | str) -> Array:
     return jax.random.wrap_key_data(halves, impl="threefry2x32")
 
 
-def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
+def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """Uniform draws on a grid of 2^52 points that is symmetric and excludes 0 and 1."""
+    if isinstance(key, StandIn):
+        return key.matching(jnp.full(shape, 1 / 2), 1 / 12)
     bits = _mix(_scrambled(key) + _sequence(jnp.arange(math.prod(shape)).reshape(shape)))
     return lax.bitcast_convert_type((bits >> 12) | _BITS_OF_ONE, jnp.float64) - (1 - 2.0**-53)
 

@@ -42,6 +42,8 @@ def _rate(model: "Model", name: str) -> str:
         return written(model.strains and model.strains.waning)
     flow, part = model.flows[name], model.resolved.structure.parts_of[name][0]
     rate = "" if flow.rate is None else written(flow.rate)
+    if flow.at:
+        return f"{_factor(flow.rate)} * {flow.at}" if rate else flow.at
     if flow.R0 is not None:
         return f"to give R0 = {written(flow.R0)}" + f", in proportion to {rate}" * bool(rate)
     stay = f"stages.{part.source}.mean"
@@ -59,6 +61,8 @@ def _flows(model: "Model") -> list[Movement]:
 def _remarks(model: "Model", flow: Flow | None, part: Movement) -> Iterator[str]:
     if _ends_stages(part):
         yield f"after {model.stages[part.source or ''].count} stages"
+    if flow and flow.at:
+        yield "in a jump at each arrival"
     if flow and flow.along:
         pairs = ", ".join(f"{a} to {b}" for a, b in flow.moves.items())
         yield f"{flow.along} {pairs}" if pairs else f"to the next {flow.along}"
@@ -107,7 +111,7 @@ def _flux(model: "Model", part: Movement) -> str:
     factors += ["susceptibility"] * bool("strains.novel" in part.masks and source)
     if source and _ends_stages(part):
         factors += [str(model.stages[source].count), f"{source}[last stage]"]
-    elif source:
+    elif source and not (flow and flow.at and model.latents[flow.at].share is None):
         factors.append(source)
     remarks = [x for x in _remarks(model, flow, part) if not x.endswith(" stages")]
     return " * ".join(factors) + f"   # {'; '.join(remarks)}" * bool(remarks)

@@ -1,0 +1,116 @@
+"""`Stepper`: any filter, one step at a time."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from epiloom.api.inputs import require_instance
+from epiloom.api.tasks import as_arrays
+from epiloom.errors import InputError
+from epiloom.filtering.choice import engine_for
+from epiloom.filtering.engine import Engine, Law, Normal, Sample, Turn, as_rows
+from epiloom.numerics.keys import seed_key
+from epiloom.settings import Filter, as_filter
+from epiloom.state_space import StateSpace, Tree
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _compiled(engine: Engine, verb: str, *arguments: Any) -> Any:
+    return getattr(engine, verb)(*arguments)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Belief:
+    """What a filter believes of the state. It never changes, so it can be kept or branched from.
+
+    Attributes:
+        steps: How many steps it has been predicted through.
+        log_likelihood: That of all the observations which it has met.
+    """
+
+    steps: int
+    log_likelihood: float
+    _engine: Engine
+    _own: Any
+
+    @functools.cached_property
+    def _law(self) -> Law:
+        return self._engine.laws(self._own)[1]
+
+    @property
+    def sample(self) -> Sample:
+        """The `particles` or members, and their `weights`."""
+        if isinstance(self._law, Normal):
+            raise InputError("sample", "the unscented filter has none. Use mean and covariance.")
+        return self._law
+
+    @property
+    def mean(self) -> Tree:
+        if isinstance(law := self._law, Normal):
+            return jax.device_get(law.mean)
+        return jax.tree.map(lambda x: np.tensordot(law.weights, x, 1), law.particles)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """That of the flattened state."""
+        if isinstance(law := self._law, Normal):
+            return np.asarray(law.root) @ np.asarray(law.root).T
+        apart = np.asarray(as_rows(law.particles) - ravel_pytree(self.mean)[0])
+        return (law.weights * apart.T) @ apart
+
+
+class Stepper:
+    """A filter on a state space. Each step is a `predict` and then, if it has data, a `correct`.
+
+    With the same seed, it gives what `filter` does.
+    """
+
+    def __init__(
+        self,
+        space: StateSpace,
+        method: Filter | str = "particle",
+        parameters: Tree = None,
+        *,
+        seed: int = 0,
+    ) -> None:
+        require_instance("space", space, StateSpace, "A model has one in epiloom.take_apart.")
+        self._space, self._parameters, self._key = space, parameters, seed_key(seed, "filter")
+        seen = space.blocks(parameters).observations if space.blocks else None
+        self._method = as_filter(method)
+        self._engine, self._tuning = engine_for(
+            space, self._method, parameters, as_arrays(seen, None)
+        )
+
+    def _after(self, verb: str, belief: Belief, index: int, step: Tree, seen: Tree) -> Any:
+        if seen is not None and self._space.blocks:  # only now are the observations' shapes known
+            self._tuning = engine_for(self._space, self._method, self._parameters, seen)[1]
+        step = index if step is None else step
+        turn = Turn(self._key, np.int64(index), self._parameters, step, seen, self._tuning)
+        own = _compiled(self._engine, verb, belief._own, turn)
+        if np.isnan(own.log_likelihood) or any(
+            np.isnan(x).any() for x in jax.tree.leaves(self._engine.laws(own)[1][0])
+        ):
+            raise InputError(f"step {index}", "gave NaN. Run epiloom.filter to learn why.")
+        return own
+
+    def start(self) -> Belief:
+        """The belief before the first step."""
+        own = _compiled(self._engine, "begin", self._key, self._parameters)
+        return Belief(0, 0.0, self._engine, own)
+
+    def predict(self, belief: Belief, step: Tree = None) -> Belief:
+        """The belief one step on. `step` is by default its number, from 0."""
+        own = self._after("predict", belief, belief.steps, step, None)
+        return replace(belief, steps=belief.steps + 1, _own=own)
+
+    def correct(self, belief: Belief, observation: Tree, step: Tree = None) -> Belief:
+        """The belief given the observation of the step that it was last predicted through."""
+        seen = as_arrays(observation, float)
+        own = self._after("correct", belief, max(belief.steps - 1, 0), step, seen)
+        return replace(
+            belief, log_likelihood=belief.log_likelihood + float(own.log_likelihood), _own=own
+        )

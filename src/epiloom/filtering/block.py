@@ -1,0 +1,93 @@
+"""The block particle filter (Rebeschini and van Handel 2015).
+
+Whole particles are advanced, so blocks still infect each other. Each block is then weighted by its
+own observations and resampled on its own, which forgets how it was correlated with the others.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from epiloom.errors import InputError
+from epiloom.filtering.engine import Sample, Smoothed, Turn, as_rows, is_observed
+from epiloom.filtering.members import Members, smooth_with_lag
+from epiloom.filtering.particle import advanced, first_faulty, first_particles, terms_of
+from epiloom.numerics.batch import holds_nan, member, width
+from epiloom.numerics.keys import child, uniform
+from epiloom.numerics.resampling import running_total, systematic
+from epiloom.state_space import StateSpace, Tree, particle_key
+
+if TYPE_CHECKING:
+    from epiloom.filtering.run import Run
+
+
+@dataclass(frozen=True)
+class Blockwise:
+    """Its tuning is the block of each entry of the flattened state, and of the observation."""
+
+    space: StateSpace
+    count: int
+    blocks: int
+    lag: int
+
+    def begin(self, key: Array, parameters: Tree) -> Members:
+        return Members.of(first_particles(self.space, key, parameters, self.count))
+
+    def predict(self, belief: Members, turn: Turn) -> Members:
+        return Members.of(advanced(self.space, belief.filtered, jnp.arange(self.count), turn))
+
+    def revised(self, states: Tree, parents: Array, turn: Turn, age: Array | int = 0) -> Tree:
+        """Particles, with each block taken from its own parent."""
+        leaves, structure = jax.tree.flatten(states)
+        labels = jnp.split(turn.tuning[0], np.cumsum([x.size // self.count for x in leaves])[:-1])
+        taken = [
+            jnp.take_along_axis(x.reshape(self.count, -1), parents[:, own], 0).reshape(x.shape)
+            for x, own in zip(leaves, labels, strict=True)
+        ]
+        return jax.tree.unflatten(structure, taken)
+
+    def correct(self, belief: Members, turn: Turn) -> Members:
+        states, own = belief.filtered, jnp.arange(self.count, dtype=jnp.uint32)
+
+        def resampled() -> tuple[Tree, Array, Array, Array]:
+            terms = as_rows(self.terms(belief, turn))
+            if terms.shape[1] != width(turn.seen):
+                raise InputError("log_density", "must give a term for each entry, to be in blocks.")
+            by_block = jnp.zeros((self.count, self.blocks)).at[:, turn.tuning[1]].add(terms)
+            top = by_block.max(axis=0)
+            weights = jnp.where(by_block <= top - 300, 0.0, jnp.exp(by_block - top))
+            reached = running_total(weights)
+            offsets = uniform(child(child(turn.key, turn.number), "resample"), (self.blocks,))
+            parents = jax.vmap(systematic, (0, 1), 1)(offsets, reached)
+            ess = jnp.nan_to_num(reached[-1] ** 2 / jnp.square(weights).sum(axis=0)).min()
+            total = (top + jnp.log(reached[-1] / self.count)).sum()
+            return self.revised(states, parents, turn), total, ess, parents
+
+        unchanged = (
+            states,
+            jnp.zeros(()),
+            jnp.array(self.count, float),
+            jnp.tile(own[:, None], self.blocks),
+        )
+        after, total, ess, parents = lax.cond(is_observed(turn.seen), resampled, lambda: unchanged)
+        return Members(
+            states, after, jnp.where(holds_nan(states).any(), jnp.nan, total), ess, parents
+        )
+
+    def laws(self, belief: Members) -> tuple[Sample, Sample]:
+        return belief.laws
+
+    def terms(self, belief: Members, turn: Turn) -> Tree:
+        return terms_of(self.space, belief.predicted, turn)
+
+    def culprit(self, before: Members, after: Members, turn: Turn) -> tuple[Array, Tree]:
+        index = first_faulty(self.space, after.predicted, turn)
+        return particle_key(turn.key, turn.number, index), member(before.filtered, index)
+
+    def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
+        return smooth_with_lag(run, steps, self.lag, self.lag)

@@ -1,0 +1,146 @@
+"""What the unscented and the ensemble Kalman filter share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from epiloom.errors import InputError
+from epiloom.filtering import moment_laws
+from epiloom.filtering.engine import Turn, is_observed
+from epiloom.numerics import draws
+from epiloom.numerics.batch import holds_nan, member
+from epiloom.numerics.keys import child
+from epiloom.numerics.roots import lower_root, whitened
+from epiloom.numerics.stand_in import Key, StandIn
+from epiloom.state_space import StateSpace, Tree
+
+_KEPT = 0.01  # of the way to the edge of the valid states, which no update takes
+
+
+def at_random(key: Array, spread: float = 1.0) -> StandIn:
+    """A stand-in whose variables are drawn afresh."""
+    return StandIn(
+        lambda labels, shape: spread * draws.normal(functools.reduce(child, labels, key), shape)
+    )
+
+
+def smoothly(name: str, function: Callable[..., Tree], key: StandIn, *arguments: Tree) -> Tree:
+    """One of a space's random functions, under a stand-in."""
+    try:
+        result = function(key, *arguments)
+    except TypeError as error:
+        if "StandIn" not in str(error):
+            raise
+        advice = "For a Gaussian filter, pass the key only to the functions of epiloom.draws."
+        raise InputError(name, f"uses its key in some other way. {advice}") from error
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), result)
+
+
+def valid(space: StateSpace, state: Tree, parameters: Tree) -> Tree:
+    return space.project(state, parameters) if space.project else state
+
+
+def short_of_the_edge(space: StateSpace, before: Tree, after: Tree, parameters: Tree) -> Tree:
+    """An updated state, kept valid. A count that an update emptied could never recover."""
+    if not space.project:
+        return after
+    beyond = jax.tree.map(lambda a, b: b + (b - a) * (_KEPT / (1 - _KEPT)), before, after)
+    edge = space.project(beyond, parameters)
+    return jax.tree.map(
+        lambda a, b, x, y: jnp.where(x == y, b, _KEPT * a + (1 - _KEPT) * y),
+        before,
+        after,
+        beyond,
+        edge,
+    )
+
+
+def measured(space: StateSpace, turn: Turn, key: StandIn, state: Tree) -> tuple[Tree, Tree]:
+    """The observation's mean and variance or else, with its noise among the variables, itself."""
+    if space.moments:
+        mean, variance = space.moments(state, turn.parameters, turn.step)
+    elif space.draw:
+        mean = smoothly("draw", space.draw, key, state, turn.parameters, turn.step)
+        variance = jax.tree.map(jnp.zeros_like, mean)
+    else:
+        raise InputError("moments", "is missing, and a Gaussian filter needs it. Add it.")
+
+    def as_seen(values: Tree) -> Tree:
+        return jax.tree.map(
+            lambda y, x: jnp.broadcast_to(x, y.shape).astype(float), turn.seen, values
+        )
+
+    return as_seen(mean), as_seen(variance)
+
+
+class Innovation(NamedTuple):
+    """How an observation differs from its prediction, taking its entries one after another."""
+
+    root: Array  # of its covariance
+    z: Array  # each entry's standardised error, given the earlier ones
+    mean: Array  # each entry's, given the same
+    variance: Array
+
+    @classmethod
+    def of(cls, error: Array, mean: Array, deviations: Array) -> "Innovation":
+        """A missing entry has no error and no deviations."""
+        root = lower_root(deviations)
+        z = whitened(root, error[:, None])[:, 0]
+        return cls(root, z, mean + (jnp.tril(root, -1) * z).sum(axis=1), jnp.diagonal(root) ** 2)
+
+
+def scored(space: StateSpace, seen: Tree, mean: Array, variance: Array, usual: Array) -> Tree:
+    """The log density terms. A mean that must be positive keeps a little of its `usual` value."""
+    unravel = ravel_pytree(seen)[1]
+
+    def term(support: str, value: Array, mean: Array, variance: Array, usual: Array) -> Array:
+        mean = mean if support == "real" else jnp.maximum(mean, _KEPT * jnp.maximum(usual, 0))
+        missing = jnp.isnan(value)
+        density = moment_laws.log_density(support, jnp.where(missing, 0.0, value), mean, variance)
+        return jnp.where(missing, 0.0, density)
+
+    moments = map(unravel, (mean, variance, usual))
+    return jax.tree.map(term, moment_laws.supports(space, seen), seen, *moments)
+
+
+def if_observed(
+    seen: Tree, update: Callable[[], tuple[Any, Any]], unchanged: Any
+) -> tuple[Any, Any]:
+    """`update()`, a result and an account of it; for a blank step, `unchanged` and zeros."""
+    update = jax.jit(update)  # so that it is traced once
+    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(update)[1])
+    return lax.cond(is_observed(seen), update, lambda: (unchanged, nothing))
+
+
+def total(terms: Tree, state: Tree) -> Array:
+    """The step's log-likelihood, or NaN if the state is not finite."""
+    sound = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()
+    return jnp.where(sound, ravel_pytree(terms)[0].sum(), jnp.nan)
+
+
+def culprit_among(space: StateSpace, states: Tree, turn: Turn) -> tuple[Key, Tree] | None:
+    """One of these states whose step gives NaN under shocks twice the usual size, and its key."""
+
+    def key_of(index: Array) -> StandIn:
+        return at_random(child(turn.key, index), spread=2.0)
+
+    def trial(index: Array, state: Tree) -> Tree:
+        key = key_of(index)
+        after = space.advance(key, valid(space, state, turn.parameters), turn.parameters, turn.step)
+        return after, measured(
+            space, turn, child(key, "seen"), valid(space, after, turn.parameters)
+        )
+
+    count = len(jax.tree.leaves(states)[0])
+    faulty = holds_nan(jax.jit(jax.vmap(trial))(jnp.arange(count), states))
+    index = faulty.argmax()
+    return (
+        (key_of(index), valid(space, member(states, index), turn.parameters))
+        if faulty.any()
+        else None
+    )

@@ -1,0 +1,161 @@
+"""The unscented Kalman filter and its Rauch-Tung-Striebel smoother, in square-root form.
+
+The state is `mean + root @ u`, with u standard normal. Observations and the smoother both work
+on u, where nothing is singular and no covariance is inverted.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from epiloom.filtering import gaussian
+from epiloom.filtering.engine import Normal, Smoothed, Turn
+from epiloom.filtering.gaussian import Innovation, smoothly
+from epiloom.filtering.sigma_points import Function, Transformed, transformed
+from epiloom.numerics import draws
+from epiloom.numerics.loops import require_room
+from epiloom.numerics.roots import lower_root, whitened
+from epiloom.numerics.stand_in import Key, root
+from epiloom.state_space import StateSpace, Tree
+
+if TYPE_CHECKING:
+    from epiloom.filtering.run import Run
+
+
+class _Update(NamedTuple):
+    """The predicted u is `shift + (identity + narrowing) @` the filtered u."""
+
+    shift: Array
+    narrowing: Array
+    terms: Tree
+    surprise: Array  # the largest standardised error
+
+
+class Gaussian(NamedTuple):
+    predicted: Normal
+    filtered: Normal
+    slopes: Array  # of the predicted state, along the u of the step before
+    log_likelihood: Array
+    update: Any = None
+
+    @property
+    def health(self) -> Array:
+        return self.update.surprise
+
+
+class _Link(NamedTuple):
+    """An earlier u, given a later one, is normal with the mean `shift + gain @` that."""
+
+    shift: np.ndarray
+    gain: np.ndarray
+    covariance: np.ndarray
+
+    def then(self, later: "_Link") -> "_Link":
+        covariance = self.covariance + self.gain @ later.covariance @ self.gain.T
+        return _Link(self.shift + self.gain @ later.shift, self.gain @ later.gain, covariance)
+
+
+@jax.jit
+def _link(belief: Gaussian) -> tuple[Array, Array, Array]:
+    back = whitened(belief.predicted.root, belief.slopes.T).T
+    shift, gain = back @ belief.update.shift, back + back @ belief.update.narrowing
+    return shift, gain, jnp.eye(len(back)) - back @ back.T
+
+
+@dataclass(frozen=True)
+class Unscented:
+    space: StateSpace
+    weights: str
+
+    def through(self, function: Function, law: Normal, parameters: Tree) -> Transformed:
+        project = functools.partial(gaussian.valid, self.space, parameters=parameters)
+        bounded = self.space.project and len(law.root)
+        return transformed(function, law, project if bounded else None, self.weights)
+
+    def _predicted(self, function: Function, law: Normal, parameters: Tree) -> Gaussian:
+        moved = self.through(function, law, parameters)
+        mean = gaussian.valid(self.space, moved.unravel(moved.mean), parameters)
+        law, size = Normal(mean, lower_root(moved.deviations)), len(moved.mean)
+        slopes = jnp.pad(moved.deviations, ((0, size), (0, 0)))[:size]
+        return Gaussian(law, law, slopes, jnp.zeros(()))
+
+    def begin(self, key: Array, parameters: Tree) -> Gaussian:
+        def initial(key: Key, nothing: Tree) -> Tree:
+            return smoothly("initial", self.space.initial, key, parameters)
+
+        return self._predicted(initial, Normal({}, jnp.zeros((0, 0))), parameters)
+
+    def predict(self, belief: Gaussian, turn: Turn) -> Gaussian:
+        def advance(key: Key, state: Tree) -> Tree:
+            return smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
+
+        return self._predicted(advance, belief.filtered, turn.parameters)
+
+    def expected(self, law: Normal, turn: Turn) -> tuple[Array, Array, Array]:
+        """The observation's mean, the deviations that give its covariance, and its usual value."""
+        measure = functools.partial(gaussian.measured, self.space, turn)
+        both = self.through(measure, law, turn.parameters)
+        (mean, noise), (centre, least) = jnp.split(both.mean, 2), jnp.split(both.centre, 2)
+        own = jnp.diag(root(jnp.maximum(noise, least / 2)))
+        deviations = jnp.concatenate([both.deviations[:, : len(mean)], own])
+        return mean, deviations, jnp.maximum(mean, centre)
+
+    def _updated(self, law: Normal, turn: Turn) -> tuple[Normal, _Update]:
+        (state, unravel), seen = ravel_pytree(law.mean), ravel_pytree(turn.seen)[0]
+        mean, deviations, usual = self.expected(law, turn)
+        deviations = jnp.where(jnp.isnan(seen), 0.0, deviations)
+        new = Innovation.of(jnp.where(jnp.isnan(seen), 0.0, seen - mean), mean, deviations)
+        loadings = whitened(new.root, deviations.T)
+        on_state = loadings[:, : len(state)]
+        shift = new.z @ on_state
+        left = lower_root(jnp.eye(len(deviations), len(state)) - loadings.T @ on_state)
+        moved = unravel(state + law.root @ shift)
+        kept = gaussian.short_of_the_edge(self.space, law.mean, moved, turn.parameters)
+        terms = gaussian.scored(self.space, turn.seen, new.mean, new.variance, usual)
+        update = _Update(shift, left - jnp.eye(len(state)), terms, jnp.abs(new.z).max())
+        return Normal(kept, law.root @ left), update
+
+    def correct(self, belief: Gaussian, turn: Turn) -> Gaussian:
+        law = belief.filtered
+        after, update = gaussian.if_observed(turn.seen, lambda: self._updated(law, turn), law)
+        return Gaussian(law, after, belief.slopes, gaussian.total(update.terms, after), update)
+
+    def laws(self, belief: Gaussian) -> tuple[Normal, Normal]:
+        return belief.predicted, belief.filtered
+
+    def terms(self, belief: Gaussian, turn: Turn) -> Tree:
+        return jax.tree.map(lambda x: x[None], belief.update.terms)
+
+    def culprit(self, before: Gaussian, after: Gaussian, turn: Turn) -> tuple[Key, Tree] | None:
+        (mean, unravel), factor = ravel_pytree(before.filtered.mean), before.filtered.root
+        points = mean + 2 * draws.normal(turn.key, (256, len(mean))) @ factor.T
+        return gaussian.culprit_among(self.space, jax.vmap(unravel)(points), turn)
+
+    def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
+        size = len(run.last.slopes)
+        require_room("smoothing", 3 * len(steps) * size**2, "Use the ensemble filter.")
+        laws, links, rows = [], list[_Link](), set(steps.tolist())
+        since = None  # the link across the steps since the last row
+        for step, belief in enumerate(run.replay(range(steps[-1] + 1))):
+            link = _Link(*jax.device_get(_link(belief)))
+            since = since.then(link) if since else link
+            if step in rows:
+                laws.append(jax.tree.map(np.array, belief.filtered))
+                links.append(since)
+                since = None
+        given = _Link(np.zeros(size), np.zeros((size, 0)), np.eye(size))
+        for row in reversed(range(len(steps))):
+            (mean, unravel), factor = ravel_pytree(laws[row].mean), laws[row].root
+            variances, directions = np.linalg.eigh(given.covariance)
+            spread = factor @ (directions * np.sqrt(np.maximum(variances, 0))) @ directions.T
+            yield Smoothed(
+                row, Normal(unravel(mean + factor @ given.shift), spread), len(steps) - 1
+            )
+            given = links[row].then(given)
