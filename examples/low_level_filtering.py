@@ -58,7 +58,7 @@ def step_by_step(data, method):
     belief = stepper.start()
     for step, observation in zip(pieces.steps, pieces.observations, strict=True):
         belief = stepper.predict(belief, step)
-        belief = stepper.correct(belief, observation, step)
+        belief = stepper.correct(belief, observation)
     return belief.log_likelihood
 
 

@@ -98,7 +98,7 @@ def test_a_closed_population_stays_closed_through_extinction_and_an_absent_strai
     )
     belief = stepper.start()
     for step, seen in zip(pieces.steps, pieces.observations, strict=True):
-        belief = stepper.correct(stepper.predict(belief, step), seen, step)
+        belief = stepper.correct(stepper.predict(belief, step), seen)
         mean, covariance = belief.mean, belief.covariance
         assert sum(mean[name].sum() for name in "SIR") == pytest.approx(1000, abs=1e-6)
         assert covariance[np.ix_(people, people)].sum() < 1e-6

@@ -156,6 +156,17 @@ def test_one_step_at_a_time_gives_what_the_whole_run_does(method):
     np.testing.assert_allclose(moments, whole.states["state"][-1, :2], atol=1e-9)
 
 
+def test_two_corrections_in_one_step_are_as_good_as_one_of_both():
+    p, seen = system(3)
+    stepper = epiloom.Stepper(SPACE, epiloom.EnsembleFilter(members=100_000, localise=False), p)
+    belief = stepper.predict(stepper.start())
+    belief = stepper.correct(stepper.correct(belief, seen[0]), seen[0])
+    expected = exact(p | {"sd": p["sd"] / 2**0.5}, seen, 1)[0][0]
+    np.testing.assert_allclose(
+        [belief.mean, np.diag(belief.covariance) ** 0.5], expected, atol=0.01
+    )
+
+
 def test_inflation_widens_the_ensemble_before_each_observation():
     walk = epiloom.StateSpace(
         initial=lambda key, p: draws.normal(key),

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from epiloom.api.inputs import require_instance
@@ -13,7 +14,7 @@ from epiloom.api.tasks import as_arrays
 from epiloom.errors import InputError
 from epiloom.filtering.choice import engine_for
 from epiloom.filtering.engine import Engine, Law, Normal, Sample, Turn, as_rows
-from epiloom.numerics.keys import seed_key
+from epiloom.numerics.keys import child, seed_key
 from epiloom.settings import Filter, as_filter
 from epiloom.state_space import StateSpace, Tree
 
@@ -36,6 +37,8 @@ class Belief:
     log_likelihood: float
     _engine: Engine
     _own: Any
+    _step: Tree
+    _key: Array  # for its next correction
 
     @functools.cached_property
     def _law(self) -> Law:
@@ -78,39 +81,39 @@ class Stepper:
         seed: int = 0,
     ) -> None:
         require_instance("space", space, StateSpace, "A model has one in epiloom.take_apart.")
-        self._space, self._parameters, self._key = space, parameters, seed_key(seed, "filter")
-        seen = space.blocks(parameters).observations if space.blocks else None
-        self._method = as_filter(method)
-        self._engine, self._tuning = engine_for(
-            space, self._method, parameters, as_arrays(seen, None)
-        )
+        self._engine_for = functools.partial(engine_for, space, as_filter(method), parameters)
+        # Only the tuning depends on the shape of an observation, which is not yet known.
+        labels = space.blocks(parameters).observations if space.blocks else None
+        self._engine, self._tuning = self._engine_for(as_arrays(labels, None))
+        self._tuned = False
+        self._parameters, self._key = parameters, seed_key(seed, "filter")
 
-    def _after(self, verb: str, belief: Belief, index: int, step: Tree, seen: Tree) -> Any:
-        if seen is not None and self._space.blocks:  # only now are the observations' shapes known
-            self._tuning = engine_for(self._space, self._method, self._parameters, seen)[1]
-        step = index if step is None else step
-        turn = Turn(self._key, np.int64(index), self._parameters, step, seen, self._tuning)
+    def _after(self, verb: str, belief: Belief, turn: Turn) -> Any:
         own = _compiled(self._engine, verb, belief._own, turn)
-        if np.isnan(own.log_likelihood) or any(
-            np.isnan(x).any() for x in jax.tree.leaves(self._engine.laws(own)[1][0])
-        ):
-            raise InputError(f"step {index}", "gave NaN. Run epiloom.filter to learn why.")
+        numbers = jax.tree.leaves((own.log_likelihood, self._engine.laws(own)[1]))
+        if any(np.isnan(x).any() for x in numbers):
+            raise InputError(f"step {turn.number}", "gave NaN. Run epiloom.filter to learn why.")
         return own
 
     def start(self) -> Belief:
         """The belief before the first step."""
         own = _compiled(self._engine, "begin", self._key, self._parameters)
-        return Belief(0, 0.0, self._engine, own)
+        return Belief(0, 0.0, self._engine, own, _step=0, _key=child(self._key, "start"))
 
     def predict(self, belief: Belief, step: Tree = None) -> Belief:
         """The belief one step on. `step` is by default its number, from 0."""
-        own = self._after("predict", belief, belief.steps, step, None)
-        return replace(belief, steps=belief.steps + 1, _own=own)
+        step = belief.steps if step is None else step
+        turn = Turn(self._key, np.int64(belief.steps), self._parameters, step, None, self._tuning)
+        own = self._after("predict", belief, turn)
+        return replace(belief, steps=belief.steps + 1, _own=own, _step=step, _key=self._key)
 
     def correct(self, belief: Belief, observation: Tree, step: Tree = None) -> Belief:
-        """The belief given the observation of the step that it was last predicted through."""
-        seen = as_arrays(observation, float)
-        own = self._after("correct", belief, max(belief.steps - 1, 0), step, seen)
-        return replace(
-            belief, log_likelihood=belief.log_likelihood + float(own.log_likelihood), _own=own
-        )
+        """The belief given an observation. `step` is by default that of the last `predict`."""
+        seen, step = as_arrays(observation, float), belief._step if step is None else step
+        if not self._tuned:
+            self._tuning, self._tuned = self._engine_for(seen)[1], True
+        number = np.int64(max(belief.steps - 1, 0))
+        turn = Turn(belief._key, number, self._parameters, step, seen, self._tuning)
+        own = self._after("correct", belief, turn)
+        total = belief.log_likelihood + float(own.log_likelihood)
+        return replace(belief, log_likelihood=total, _own=own, _key=child(belief._key, "again"))

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
     from epiloom.filtering.run import Run
 
 Belief = Any
-"""A filter's own pytree. After `correct` it has that step's `log_likelihood` and `health`."""
+"""A filter's own pytree. After `correct` it has that step's `log_likelihood` and `health`.
+
+It is a named tuple, whose last field may be None until then.
+"""
 
 
 class Turn(NamedTuple):
