@@ -101,6 +101,10 @@ class Filter(Section):
     method: str
 
     @property
+    def is_gaussian(self) -> bool:
+        return self.method in ("ukf", "enkf")
+
+    @property
     def size(self) -> int:
         """How many particles or members it has."""
         return getattr(self, "particles", None) or getattr(self, "members", 1)
@@ -162,9 +166,9 @@ class EnsembleFilter(Filter):
 
     Attributes:
         inflation: Widens the ensemble by this factor before each observation.
-        localise: An axis, each of whose levels is then updated by its own observations alone. By
-            default it is on where a row has more than one value for every 50 members.
-        radius: Lets a level also feel those up to this far away, the less the further.
+        localise: An axis, whose levels are then correlated only by what moves them all together.
+            By default it is on where a row has more than one value for every 50 members.
+        radius: Also keeps the correlations of levels up to this far apart, the less the further.
         lag: How many rows ahead smoothing looks. By default, as many as the ensemble can bear.
     """
 

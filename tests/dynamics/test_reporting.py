@@ -119,6 +119,21 @@ def test_a_faulty_delay_is_refused(delay, words):
     assert words in refusal(reported, delay=delay)
 
 
+def test_a_delay_has_room_for_its_prior_and_is_never_cut_short_unseen():
+    delay = {"distribution": "gamma", "mean": "wait", "sd": 1}
+    prior = {"prior": "uniform", "low": 1, "high": 30, "value": 3}
+    model = reported({"parameters": PULSE["parameters"] | {"wait": prior}, "step": 1}, delay=delay)
+    chances = by_day(stats.gamma(625, scale=1 / 25), 40)
+    data = frame(day=np.arange(1, 41), cases=np.round(1000 * chances))
+    expected = stats.poisson(1000 * chances)
+    found = epiloom.log_likelihood(model, data, "ukf")({"wait": 25})
+    assert found == pytest.approx(expected.logpmf(data["cases"]).sum(), abs=0.01)
+    short = model.set({"observations.cases.delay.longest": 14})
+    assert np.isnan(epiloom.log_likelihood(short, data, "ukf")({"wait": 25}))
+    few = epiloom.ParticleFilter(particles=500)
+    assert "at the fitted values it leaves" in refusal(epiloom.fit, short, data[:12], filter=few)
+
+
 def test_a_delay_in_days_refuses_rows_between_them():
     model = reported(delay={"probabilities": [1]})
     assert "part-way through one" in refusal(epiloom.simulate, model, 2, every=0.5)

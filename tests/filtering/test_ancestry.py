@@ -1,5 +1,6 @@
 """The particle smoother over a long series."""
 
+import dataclasses
 import tracemalloc
 
 import numpy as np
@@ -57,3 +58,16 @@ def test_memory_does_not_grow_as_particles_times_steps(ask):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.15 * 8 * 20_000 * 500
+
+
+def test_a_row_that_no_ancestry_outlives_is_warned_of():
+    with pytest.warns(UserWarning, match="From step 0 on, 2 rows are smoothed by fewer than 3"):
+        epiloom.filter(WALK, [0.0, 0, 9], epiloom.ParticleFilter(particles=2000)).smooth(())
+
+
+def test_blank_rows_do_not_use_up_a_lag():
+    space = dataclasses.replace(WALK, moments=lambda x, p, step: (x, 1.0))
+    method = epiloom.EnsembleFilter(members=50_000, lag=1)
+    smoothed = epiloom.filter(space, [*[np.nan] * 7, 5.0, 0], method).smooth(()).states
+    np.testing.assert_allclose(smoothed["state"][:7, 0], np.arange(2, 9) / 2, atol=0.05)
+    np.testing.assert_array_equal(smoothed["given_until"], [7] * 7 + [8, 8])

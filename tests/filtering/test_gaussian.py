@@ -167,6 +167,20 @@ def test_a_rate_out_of_range_and_an_impossible_count_are_named(method):
     assert "reaches the end" in refusal(result.smooth)
 
 
+def test_a_high_count_does_not_make_the_next_in_its_row_seem_too_certain():
+    stream = {"mean": "2 * z", "noise": "negative_binomial", "dispersion": 5, "period": 1}
+    latent = {"process": "ar1", "median": 1, "tau": 1, "sigma": 0.7}
+    model = arrivals(latents={"z": latent}, observations={"a": stream, "b": stream}, step=1)
+    both = stats.norm.expect(lambda u: stats.nbinom.pmf(20, 5, 5 / (5 + 2 * np.exp(0.7 * u))) ** 2)
+    found = epiloom.filter(model, frame(day=[1], a=20, b=20), "ukf").log_likelihood
+    assert found == pytest.approx(np.log(both), abs=1.5)
+
+
+def test_the_ensemble_warns_of_a_handful_of_people():
+    with pytest.warns(UserWarning, match="Most values of cases are below 5"):
+        epiloom.filter(chain("discrete", 3), frame(day=[1, 2], cases=[2, 0]), "enkf")
+
+
 def test_a_wild_surprise_is_warned_of():
     with pytest.warns(UserWarning, match="At day 2 a value lay 31 sds"):
         epiloom.filter(arrivals(step=1), frame(day=[1, 2], cases=[10, 108]), "ukf")

@@ -51,16 +51,43 @@ def test_each_place_is_followed_as_if_alone(apart, method):
     assert np.abs((found[:, 0] - means) / found[:, 1]).mean() < 0.2
 
 
-@pytest.mark.parametrize(("radius", "feels"), [(None, [1, 0, 0]), (5.0, [1, 1, 0])])
-def test_a_place_feels_only_the_observations_within_its_radius(radius, feels):
-    line = {"axis": "place", "geometry": "planar", "coordinates": [[0, 0], [3, 0], [9, 0]]}
-    model = places(3, per=(), distances={"d": line})
-    data = frame(day=[5, 10], place="0", cases=[np.nan, 500])
-    method = epiloom.EnsembleFilter(localise="place", radius=radius)
-    result = epiloom.filter(model, data, method)
-    moved = abs(result.states - result.predicted_states).sel(time=10, statistic="mean")
-    np.testing.assert_array_equal(moved["I"] > 1e-6, feels)
-    assert moved["beta"] > 0.01  # what all places share feels everything
+def levels(count, latents, **fields):
+    """A linear Gaussian model, which the unscented filter solves exactly."""
+    wave = {"process": "ar1", "tau": 5, "link": "identity"}
+    model = epiloom.Model(
+        compartments=["X"],
+        step=1,
+        strata={"place": {"levels": count}},
+        latents={name: wave | keys for name, keys in latents.items()},
+        observations={"y": {"per": "place", "mean": "level", "noise": "normal", "sd": 0.5}},
+        **fields,
+    )
+    data = epiloom.simulate(model, 20, seed=1)["y"][0, 1:].to_dataframe()
+    return model, data, epiloom.filter(model, data, "ukf")
+
+
+def test_localisation_keeps_what_all_places_share():
+    own = {"median": "shared", "sigma": 0.3, "per": "place"}
+    model, data, exact = levels(60, {"shared": {"median": 0, "sigma": 1}, "level": own})
+    result = epiloom.filter(model, data, epiloom.EnsembleFilter(members=500))
+    assert result.method.localise == "place"
+    assert result.log_likelihood == pytest.approx(exact.log_likelihood, abs=5)
+    for name in ("shared", "level"):
+        found, right = result.smoothed_states[name], exact.smoothed_states[name]
+        assert abs((found[:, 0] - right[:, 0]) / right[:, 1]).mean() < 0.3
+        assert (found[:, 1] / right[:, 1]).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_a_radius_keeps_the_correlations_of_neighbours():
+    line = {"axis": "place", "geometry": "planar", "coordinates": [[x, 0] for x in range(40)]}
+    fields = {"distances": {"d": line}, "parameters": {"level": "(d <= 1) @ own"}}
+    model, data, exact = levels(40, {"own": {"median": 0, "sigma": 1, "per": "place"}}, **fields)
+    alone, near = (
+        epiloom.filter(model, data, epiloom.EnsembleFilter(localise="place", radius=radius))
+        for radius in (None, 25)
+    )
+    assert near.log_likelihood == pytest.approx(exact.log_likelihood, abs=8)
+    assert alone.log_likelihood < exact.log_likelihood - 100
 
 
 def test_what_blocks_cannot_hold_is_refused_before_the_run():

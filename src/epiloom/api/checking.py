@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -115,6 +116,13 @@ def _signal(signal: Signal) -> str:
     return f"{verb} {' + '.join(signal.sources)}{per}"
 
 
+def _brief(value: Any) -> str:
+    numbers = value.get("values") if isinstance(value, dict) else value
+    if not isinstance(numbers, float | tuple) or np.asarray(numbers).dtype != float:
+        return written(value)
+    return " to ".join(dict.fromkeys(f"{end(numbers):.3g}" for end in (np.min, np.max)))
+
+
 def _parts(model: Model) -> Iterator[str]:
     for name, table in model.covariates.items():
         span = f"{len(table.times)} rows from {table.times[0]} to {table.times[-1]}"
@@ -136,8 +144,7 @@ def _parts(model: Model) -> Iterator[str]:
         habits = {"By weekday, from Monday": seen.weekday, "Reported, newest first": seen.reported}
         for words, values in habits.items():
             if values and isinstance(values, tuple):
-                brief = (round(x, 3) if isinstance(x, float) else x for x in values)
-                yield f"  {words}: {', '.join(map(written, brief))}"
+                yield f"  {words}: {', '.join(map(_brief, values))}"
 
 
 def _account(model: Model, start: float, initial: xr.Dataset, rates: xr.Dataset) -> list[str]:

@@ -1,33 +1,29 @@
 """A filter's run in the user's terms."""
 
 import numbers
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 
+from epiloom.api import filter_doubts
+from epiloom.api.filter_doubts import warn_of
 from epiloom.api.labels import SHOWN_LEVELS, statistic_names
 from epiloom.api.tasks import Task
-from epiloom.errors import InputError, listing
+from epiloom.errors import InputError
 from epiloom.filtering import ancestry, summaries
 from epiloom.filtering.engine import Sample
 from epiloom.filtering.run import Run
 from epiloom.numerics.batch import member, width
 from epiloom.numerics.keys import seed_key, uniform
 from epiloom.numerics.loops import Progress, require_room
-from epiloom.settings import BlockFilter, ParticleFilter
+from epiloom.settings import ParticleFilter
 from epiloom.state_space import Tree
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-LOW_ESS = 0.02  # of the particles
-MOST_SURPRISE = 10  # sds
-FEWEST_PATHS = 10
 
 
 class Summary(NamedTuple):
@@ -42,15 +38,6 @@ class Summary(NamedTuple):
     states: xr.Dataset
     fitted: xr.Dataset
     predictions: xr.Dataset
-
-
-@dataclass(frozen=True)
-class Collapse:
-    """The row that no particle could explain, and the streams at fault."""
-
-    time: Any
-    streams: tuple[str, ...]
-    message: str
 
 
 class Smoothing(NamedTuple):
@@ -80,56 +67,18 @@ class FilterResult:
     def __init__(self, run: Run, task: Task, seed: int) -> None:
         if run.fault:
             raise InputError(f"on the way to {task.name_step(run.fault.step)}", run.fault.problem)
-        self._run, self._labels, self._name_step = run, task.labels, task.name_step
+        self._run, self._task, self._labels = run, task, task.labels
         self._rows = task.rows[task.rows < len(run.health)]
         self._summaries: dict[tuple[float, ...], Summary] = {}
         self._smoothings: dict[tuple[float, ...], Smoothing] = {}
         self.method, self.seed, self.observed = task.method, int(seed), task.observed
-        self._weighs = isinstance(task.method, ParticleFilter | BlockFilter)
         self.log_likelihood = float(run.log_likelihoods.sum())
-        self.collapse = self._collapse() if run.collapsed else None
-        self.warnings = (*(task.observed.warnings if task.observed else ()), *self._doubts())
+        self.collapse = filter_doubts.collapse_of(run, task) if run.collapsed else None
+        doubts = [self.collapse.message] if self.collapse else filter_doubts.of_run(run, task)
+        self.warnings = (*(task.observed.warnings if task.observed else ()), *doubts)
 
     def __repr__(self) -> str:
         return f"Log-likelihood {self.log_likelihood:.3f}, by {self.method.wording}"
-
-    def _doubts(self) -> Iterator[str]:
-        health, size = self._run.health, self.method.size
-        if self.collapse:
-            yield self.collapse.message
-        elif self._weighs and health.min() < LOW_ESS * size:
-            yield (
-                f"At {self._name_step(int(health.argmin()))} only {health.min():,.0f} of "
-                f"{size:,} particles were effective, so results may change with the "
-                "seed. Use more particles, or a model under which that row is less surprising."
-            )
-        elif not self._weighs and health.max() > MOST_SURPRISE:
-            yield (
-                f"At {self._name_step(int(health.argmax()))} a value lay {health.max():,.0f} sds "
-                "from its prediction, too far for a Gaussian filter to be accurate. Check that "
-                "row and the parameters, or use the particle filter."
-            )
-
-    def _collapse(self) -> Collapse:
-        run, last = self._run, len(self._run.health) - 1
-        terms = jax.device_get(run.engine.terms(run.last, run.turn(last)))
-        terms = self._labels.dataset(terms, ("particle",), "observation")
-        impossible = {str(name): values == -np.inf for name, values in terms.items()}
-        # Blame what no particle can explain or, failing that, all that rules out any particle.
-        for test in (xr.DataArray.all, xr.DataArray.any):
-            cells = {name: test(flags, "particle") for name, flags in impossible.items()}
-            if streams := tuple(name for name, flags in cells.items() if flags.any()):
-                break
-        named = listing(_with_cells(name, cells[name]) for name in streams)
-        nothing, more = (
-            ("no particle", ", or use more particles") if self._weighs else ("no state", "")
-        )
-        return Collapse(
-            self._labels.times[len(self._rows) - 1],
-            streams,
-            f"The filter collapsed at {self._name_step(last)}: {nothing} can give the observed "
-            f"{named}, so the log-likelihood is -inf. Check that row and the parameters{more}.",
-        )
 
     def _by_row(self, values: np.ndarray, name: str) -> xr.DataArray:
         return self._labels.dataset(values[self._rows], ("time",), name)[name]
@@ -137,7 +86,7 @@ class FilterResult:
     @property
     def ess(self) -> xr.DataArray | None:
         """The effective sample size after each row, or the least block's, if it has one."""
-        return self._by_row(self._run.health, "ess") if self._weighs else None
+        return None if self.method.is_gaussian else self._by_row(self._run.health, "ess")
 
     @property
     def conditional_log_likelihood(self) -> xr.DataArray:
@@ -180,6 +129,7 @@ class FilterResult:
         self._require_whole("smoothing")
         if (levels := _levels(levels)) not in self._smoothings:
             states, fitted, horizons = summaries.smoothed(self._run, self._rows, levels, progress)
+            warn_of(filter_doubts.of_smoothing(self._run, self._task, horizons))
             until = {"given_until": ("time", self._labels.times[horizons])}
             self._smoothings[levels] = Smoothing(
                 self._labelled(states, levels, "state").assign_coords(until),
@@ -251,12 +201,7 @@ class FilterResult:
         rows = [(self._described(states, step), distinct) for step, (states, distinct) in found]
         states = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *(x for x, _ in rows))
         distinct = np.array([count for _, count in rows])
-        if (few := np.flatnonzero(distinct < min(draws / 4, FEWEST_PATHS))).size and few[-1] > 0:
-            warnings.warn(
-                f"Up to {self._name_step(self._rows[few[-1]])} the paths are copies of only "
-                f"{distinct[few[-1]]} or fewer, and so too alike. Use more particles.",
-                stacklevel=2,
-            )
+        warn_of(filter_doubts.of_paths(self._task, distinct, draws))
         return self._labels.dataset(states, ("draw", "time")).assign_coords(
             distinct=("time", distinct)
         )
@@ -268,10 +213,3 @@ class FilterResult:
         if self.observed is None:
             return fans(self.states)
         return fans(self.summarise().fitted, observed=self.observed.dataset)
-
-
-def _with_cells(name: str, flags: xr.DataArray) -> str:
-    if not flags.dims:
-        return name
-    cells = flags.to_series()
-    return f"{name} ({listing(cells.index[cells.to_numpy()])})"

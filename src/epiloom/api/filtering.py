@@ -1,8 +1,6 @@
 """`filter`: the likelihood of data and the hidden states behind them."""
 
-import warnings
-from collections.abc import Sequence
-
+from epiloom.api.filter_doubts import warn_of
 from epiloom.api.filter_result import FilterResult
 from epiloom.api.tasks import task_of
 from epiloom.data.tables import Source
@@ -11,12 +9,6 @@ from epiloom.model.model import Model
 from epiloom.numerics.loops import Progress
 from epiloom.settings import Filter
 from epiloom.state_space import StateSpace, Tree
-
-
-def warn_of(messages: Sequence[str]) -> None:
-    """Pass a result's warnings on to the caller of a verb."""
-    for message in messages:
-        warnings.warn(message, stacklevel=3)
 
 
 def filter(

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from epiloom.api.filter_doubts import warn_of
 from epiloom.api.filter_result import FilterResult, Summary
-from epiloom.api.filtering import warn_of
 from epiloom.api.inputs import Observed, observe, require_model
 from epiloom.api.labels import SHOWN_LEVELS, statistic_names
 from epiloom.api.tasks import task_of_model
@@ -22,7 +22,10 @@ from epiloom.errors import InputError, listing
 from epiloom.filtering.summaries import weighted_statistics
 from epiloom.inference.liu_west import held_by_floor, posterior_of, run_liu_west
 from epiloom.inference.posterior import Posterior
+from epiloom.model.delays import require_room_for_delays
 from epiloom.model.model import Model
+from epiloom.model.scope import Scope
+from epiloom.numerics.batch import member
 from epiloom.numerics.keys import seed_key
 from epiloom.numerics.loops import Progress
 from epiloom.settings import LiuWest, ParticleFilter
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FEWEST_PARTICLES = 500
+_CHECKED_DRAWS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,7 +170,10 @@ def fit(
     assert result.ess is not None
     if result.collapse:
         raise InputError("", result.collapse.message)
-    doubts = result.warnings
+    posterior, doubts = posterior_of(run), result.warnings
+    for index in range(min(len(posterior), _CHECKED_DRAWS) * bool(model.priors)):
+        numbers = prepared.numbers | member(posterior.parameters, index)
+        require_room_for_delays(Scope(model.resolved.structure, numbers, {}), "the fitted values")
     if pinned := held_by_floor(run):
         doubts += (
             f"The data pin {listing(pinned)} far more tightly than the prior does. Liu-West is "
@@ -180,7 +187,7 @@ def fit(
     warn_of(doubts)
     return Fit(
         observed=observed,
-        draws=posterior_of(run),
+        draws=posterior,
         seed=result.seed,
         conditional_log_likelihood=result.conditional_log_likelihood,
         ess=result.ess,

@@ -13,9 +13,11 @@ from epiloom.data.tables import Source
 from epiloom.dynamics.derived import completed, without_stale
 from epiloom.errors import InputError, require_known
 from epiloom.filtering import run
+from epiloom.model.delays import all_fit
 from epiloom.model.model import Model
-from epiloom.numerics.derivatives import by_forward_mode
-from epiloom.settings import EnsembleFilter, Filter, UnscentedFilter
+from epiloom.model.scope import Scope, unguarded
+from epiloom.numerics.derivatives import by_forward_mode, nan_if_not
+from epiloom.settings import Filter
 from epiloom.state_space import StateSpace, Tree
 
 
@@ -62,11 +64,14 @@ def log_likelihood(
     )
 
     def total(values: Tree) -> Array:
+        sound = True
         if task.observed:
             values = _numbers(task.observed.model, task.parameters, values)
-        return run.log_likelihood(engine, problem._replace(parameters=values))
+            structure = task.observed.model.resolved.structure
+            sound = all_fit(Scope(structure, values, {}, jnp, unguarded))
+        return nan_if_not(sound, run.log_likelihood(engine, problem._replace(parameters=values)))
 
-    if isinstance(task.method, UnscentedFilter | EnsembleFilter):
+    if task.method.is_gaussian:
         function = by_forward_mode(total)
     else:
         function = jax.custom_jvp(total)

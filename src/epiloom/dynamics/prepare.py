@@ -26,7 +26,7 @@ from epiloom.model.scope import Scope
 from epiloom.model.streams import newest_row
 from epiloom.numerics.batch import width
 from epiloom.numerics.loops import require_room
-from epiloom.settings import EnsembleFilter, Filter, UnscentedFilter
+from epiloom.settings import Filter
 from epiloom.state_space import Fault, StateSpace
 
 Seen = Mapping[str, np.ndarray]
@@ -125,7 +125,7 @@ def prepare(
     `method` the filter that they are for.
     """
     resolved, schedule = model.resolved, make_schedule(model, timeline)
-    gaussian = isinstance(method, UnscentedFilter | EnsembleFilter)
+    gaussian = bool(method and method.is_gaussian)
     if gaussian:
         require_gaussian(model)
     structure, first = resolved.structure, _first_counts(model, after or timeline, seen)

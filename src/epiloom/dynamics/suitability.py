@@ -80,8 +80,12 @@ def settled_filter(model: Model, method: Filter) -> Filter:
             raise InputError("filter.localise", "needs observations per some axis. Remove it.")
         return method.model_copy(update={"localise": False})
     require_known("filter.localise", "axis", [chosen], structure.named_axes)
-    if method.radius and not distances_along(model, chosen):
-        raise InputError("filter.radius", f"needs [distances] along {chosen}. Add them.")
+    if method.radius:
+        name = distances_along(model, chosen)
+        if not name or (model.distances[name].within or np.inf) < method.radius:
+            raise InputError(
+                "filter.radius", f"needs [distances] along {chosen} that reach so far."
+            )
     return method.model_copy(update={"localise": chosen})
 
 

@@ -41,7 +41,7 @@ class Blockwise:
     def predict(self, belief: Members, turn: Turn) -> Members:
         return Members.of(advanced(self.space, belief.filtered, jnp.arange(self.count), turn))
 
-    def revised(self, states: Tree, parents: Array, turn: Turn, age: Array | int = 0) -> Tree:
+    def revised(self, states: Tree, parents: Array, turn: Turn) -> Tree:
         """Particles, with each block taken from its own parent."""
         leaves, structure = jax.tree.flatten(states)
         labels = jnp.split(turn.tuning[0], np.cumsum([x.size // self.count for x in leaves])[:-1])
@@ -90,4 +90,4 @@ class Blockwise:
         return particle_key(turn.key, turn.number, index), member(before.filtered, index)
 
     def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
-        return smooth_with_lag(run, steps, self.lag, self.lag)
+        return smooth_with_lag(run, steps, self.lag)

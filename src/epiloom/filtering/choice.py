@@ -6,13 +6,18 @@ import numpy as np
 from epiloom.errors import InputError
 from epiloom.filtering.block import Blockwise
 from epiloom.filtering.engine import Engine
-from epiloom.filtering.ensemble import Ensemble, Neighbourhoods
+from epiloom.filtering.ensemble import Ensemble
+from epiloom.filtering.localisation import Areas
 from epiloom.filtering.members import flat_labels
 from epiloom.filtering.particle import Bootstrap
 from epiloom.filtering.unscented import Unscented
+from epiloom.numerics.batch import width
 from epiloom.numerics.loops import require_room
 from epiloom.settings import BlockFilter, EnsembleFilter, Filter, ParticleFilter, UnscentedFilter
 from epiloom.state_space import SHARED, StateSpace, Tree
+
+_MEMBERS_FOR_EACH_VALUE = 20  # that revises the past; chance then narrows it by under 3% in sd
+_SHORTEST_LAG = 3
 
 
 def _blocks(
@@ -29,18 +34,17 @@ def _blocks(
 def _ensemble(
     space: StateSpace, method: EnsembleFilter, parameters: Tree, seen: Tree
 ) -> tuple[Engine, Tree]:
-    areas, shares = None, True
+    areas, values = None, float(width(seen))
+    require_room("the ensemble filter", 4 * width(seen) ** 2, "Use the block filter.")
     if method.localise or method.radius or (method.localise is None and space.blocks):
-        states, observations, count, distances = _blocks(space, parameters, seen)
+        states, observations, _, distances = _blocks(space, parameters, seen)
         if method.radius and distances is None:
             raise InputError("filter.radius", "needs the distances between the blocks.")
-        require_room("filter.localise", count * len(observations), "Use fewer levels.")
-        closeness = np.eye(count)
-        if method.radius:
-            closeness = np.maximum(1 - np.square(np.asarray(distances) / method.radius), closeness)
-        areas = Neighbourhoods.of(states, observations, closeness)
-        shares = SHARED in states or SHARED in observations
-    return Ensemble(space, method.members, method.inflation, method.lag, shares), areas
+        areas = Areas.of(np.concatenate([observations, states]), distances, method.radius)
+        values = 1 + values * np.square(areas.closeness).mean()  # and one for what is common
+    bearable = max(int(method.members / (_MEMBERS_FOR_EACH_VALUE * max(values, 1))), _SHORTEST_LAG)
+    lag = bearable if method.lag is None else method.lag
+    return Ensemble(space, method.members, method.inflation, lag), areas
 
 
 def engine_for(

@@ -1,11 +1,6 @@
-"""The ensemble Kalman filter with perturbed observations (Burgers, van Leeuwen and Evensen 1998).
-
-When it is localised, each block has an analysis of its own, from the observations near it. What all
-blocks share is updated by every observation.
-"""
+"""The ensemble Kalman filter with perturbed observations (Burgers et al. 1998)."""
 
 import functools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +13,8 @@ from jax.flatten_util import ravel_pytree
 
 from epiloom.filtering import gaussian
 from epiloom.filtering.engine import Sample, Smoothed, Turn, as_rows, like
-from epiloom.filtering.gaussian import Innovation, at_random, smoothly
+from epiloom.filtering.gaussian import Prediction, at_random, smoothly
+from epiloom.filtering.localisation import local_part
 from epiloom.filtering.members import Members, smooth_with_lag
 from epiloom.numerics import draws
 from epiloom.numerics.batch import map_in_tiles, member, width
@@ -26,39 +22,16 @@ from epiloom.numerics.keys import child
 from epiloom.numerics.loops import require_room
 from epiloom.numerics.roots import whitened
 from epiloom.numerics.stand_in import Key, root
-from epiloom.state_space import SHARED, StateSpace, Tree, particle_key
+from epiloom.state_space import StateSpace, Tree, particle_key
 
 if TYPE_CHECKING:
     from epiloom.filtering.run import Run
 
-_MEMBERS_FOR_EACH_VALUE = 20  # that revises the past; chance then narrows it by under 3% in sd
-_SHORTEST_LAG = 3
-
-
-class Neighbourhoods(NamedTuple):
-    """Which observations each block's analysis takes."""
-
-    near: np.ndarray  # by block: their positions, ascending
-    tapers: np.ndarray  # the square roots of their weights; 0 pads a short list
-    of_states: np.ndarray  # each number's block
-    of_observations: np.ndarray
-    places: np.ndarray  # of each observation, in its own block's list
-
-    @classmethod
-    def of(cls, states: np.ndarray, seen: np.ndarray, closeness: np.ndarray) -> "Neighbourhoods":
-        tapers = np.where(seen == SHARED, 1.0, closeness[:, seen])
-        near = np.argsort(tapers == 0, axis=1, kind="stable")[
-            :, : max((tapers > 0).sum(1).max(), 1)
-        ]
-        places = (near[seen] == np.arange(len(seen))[:, None]).argmax(axis=1)
-        return cls(near, np.take_along_axis(tapers, near, 1), states, seen, places)
-
 
 class _Revision(NamedTuple):
-    deviations: Array  # of the members' expected observations, scaled to give their covariance
-    errors: Array  # of their perturbed ones
-    precision: Array | None  # of the whole observation
-    local_precisions: Array | None
+    deviations: Array  # of the members' expected observations
+    local: Array | None  # the part of those that blocks do not share
+    errors: Array  # of their perturbed observations, times the inverse of its covariance
     terms: Tree
     surprise: Array  # the largest standardised error
 
@@ -69,19 +42,14 @@ def _deviations(rows: Array) -> Array:
     return apart - apart.mean(axis=0)
 
 
-def _analysis(error: Array, mean: Array, deviations: Array, sd: Array) -> tuple[Innovation, Array]:
-    new = Innovation.of(error, mean, jnp.concatenate([deviations, jnp.diag(sd)]))
-    inverse = whitened(new.root, jnp.eye(len(error)))
-    return new, inverse.T @ inverse
-
-
 @dataclass(frozen=True)
 class Ensemble:
+    """Its tuning is the `Areas` that localise it, if any."""
+
     space: StateSpace
     count: int
     inflation: float
-    lag: int | None
-    shares: bool  # whether anything belongs to no single block
+    lag: int
 
     def _valid(self, states: Tree, parameters: Tree) -> Tree:
         """Members projected onto valid states, and scaled back to the mean that they had."""
@@ -131,51 +99,37 @@ class Ensemble:
             return gaussian.measured(self.space, turn, at_random(child(key, index)), state)
 
         means, variances = map(as_rows, jax.vmap(measure)(jnp.arange(self.count), states))
-        present, mean = ~jnp.isnan(seen), means.mean(axis=0)
-        error, apart = jnp.where(present, seen - mean, 0), present * _deviations(means)
-        sd, deviations = present * root(variances.mean(axis=0)), apart / math.sqrt(self.count - 1)
-        noise = _deviations(draws.normal(child(key, "perturbations"), means.shape))
-        precision = local_precisions = None
-        if areas := turn.tuning:
-
-            def local(near: Array, taper: Array) -> tuple[Innovation, Array]:
-                own = (
-                    taper * error[near],
-                    mean[near],
-                    taper * deviations[:, near],
-                    sd[near] * (taper > 0),
-                )
-                new, precision = _analysis(*own)
-                return new, taper[:, None] * precision * taper
-
-            each, local_precisions = jax.vmap(local)(areas.near, areas.tapers)
-            new = member(each, (areas.of_observations, areas.places))
-        if self.shares:
-            new, precision = _analysis(error, mean, deviations, sd)
-        terms = gaussian.scored(self.space, turn.seen, new.mean, new.variance, mean)
-        errors = error - apart - sd * noise
+        mean, apart, noise = means.mean(axis=0), _deviations(means), variances.mean(axis=0)
+        local = None
+        if turn.tuning:
+            sizes = [x.size for x in jax.tree.leaves((turn.seen, member(states, 0)))]
+            both = jnp.hstack([apart, _deviations(as_rows(states))])
+            local = local_part(turn.tuning, both, sizes, len(seen))
+        covariance = self._covariance(apart, apart, local, turn, slice(len(seen)))
+        new = gaussian.innovation(self.space, turn.seen, Prediction(mean, covariance, noise, mean))
+        shocks = root(noise) * _deviations(draws.normal(child(key, "perturbations"), means.shape))
+        errors = jnp.where(jnp.isnan(seen), 0.0, seen - mean - apart - shocks)
+        inverse = whitened(new.root, jnp.eye(len(seen)))
         return _Revision(
-            deviations, errors, precision, local_precisions, terms, jnp.abs(new.z).max()
+            apart, local, errors @ inverse.T @ inverse, new.terms, jnp.abs(new.z).max()
         )
 
-    def _lag(self, values: int) -> int:
-        bearable = max(self.count // (_MEMBERS_FOR_EACH_VALUE * values), _SHORTEST_LAG)
-        return bearable if self.lag is None else self.lag
+    def _covariance(
+        self, rows: Array, seen: Array, local: Array | None, turn: Turn, entries: slice
+    ) -> Array:
+        """That of some entries with the observation, from the deviations of both."""
+        total = rows.T @ seen
+        if local is not None:
+            total -= turn.tuning.dropped(entries, seen.shape[1]) * (rows.T @ local)
+        return total / (self.count - 1)
 
-    def revised(self, states: Tree, revision: _Revision, turn: Turn, age: Array | int = 0) -> Tree:
-        """Members from `age` rows before an observation, updated by it."""
-        rows, areas = as_rows(states), turn.tuning
-        covariance = _deviations(rows).T @ revision.deviations / math.sqrt(self.count - 1)
-        gain = jnp.zeros_like(covariance)
-        if revision.precision is not None:
-            gain = covariance @ revision.precision * (age <= self._lag(len(revision.precision)))
-        if revision.local_precisions is not None:
-            own = jnp.arange(len(gain))[:, None], areas.near[areas.of_states]
-            near = jnp.einsum(
-                "sa,sab->sb", covariance[own], revision.local_precisions[areas.of_states]
-            )
-            gain = jnp.where(areas.of_states[:, None] == SHARED, gain, (0 * gain).at[own].add(near))
-        moved = like(states, rows + revision.errors @ gain.T)
+    def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
+        """Members from the time of an observation or earlier, updated by it."""
+        rows, entries = as_rows(states), slice(revision.errors.shape[1], None)
+        covariance = self._covariance(
+            _deviations(rows), revision.deviations, revision.local, turn, entries
+        )
+        moved = like(states, rows + revision.errors @ covariance.T)
         kept = functools.partial(gaussian.short_of_the_edge, self.space)
         return jax.vmap(kept, (0, 0, None))(states, moved, turn.parameters)
 
@@ -202,7 +156,4 @@ class Ensemble:
         return gaussian.culprit_among(self.space, before.filtered, turn)
 
     def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
-        revision = run.last.revision
-        precisions = (revision.precision, revision.local_precisions)
-        lags = [self._lag(x.shape[-1]) for x in precisions if x is not None]
-        return smooth_with_lag(run, steps, max(lags), min(lags))
+        return smooth_with_lag(run, steps, self.lag)

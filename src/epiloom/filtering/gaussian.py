@@ -15,7 +15,7 @@ from epiloom.filtering.engine import Turn, is_observed
 from epiloom.numerics import draws
 from epiloom.numerics.batch import holds_nan, member
 from epiloom.numerics.keys import child
-from epiloom.numerics.roots import lower_root, whitened
+from epiloom.numerics.roots import root_of, whitened
 from epiloom.numerics.stand_in import Key, StandIn
 from epiloom.state_space import StateSpace, Tree
 
@@ -78,34 +78,46 @@ def measured(space: StateSpace, turn: Turn, key: StandIn, state: Tree) -> tuple[
     return as_seen(mean), as_seen(variance)
 
 
+class Prediction(NamedTuple):
+    """Of a flattened observation."""
+
+    mean: Array
+    covariance: Array  # without the noise
+    noise: Array  # each entry's own variance
+    usual: Array  # a mean that a valid state can have
+
+
 class Innovation(NamedTuple):
     """How an observation differs from its prediction, taking its entries one after another."""
 
-    root: Array  # of its covariance
+    root: Array  # of its covariance, with rows of zeros for missing entries
     z: Array  # each entry's standardised error, given the earlier ones
-    mean: Array  # each entry's, given the same
-    variance: Array
-
-    @classmethod
-    def of(cls, error: Array, mean: Array, deviations: Array) -> "Innovation":
-        """A missing entry has no error and no deviations."""
-        root = lower_root(deviations)
-        z = whitened(root, error[:, None])[:, 0]
-        return cls(root, z, mean + (jnp.tril(root, -1) * z).sum(axis=1), jnp.diagonal(root) ** 2)
+    terms: Tree  # its log density, given the same
 
 
-def scored(space: StateSpace, seen: Tree, mean: Array, variance: Array, usual: Array) -> Tree:
-    """The log density terms. A mean that must be positive keeps a little of its `usual` value."""
-    unravel = ravel_pytree(seen)[1]
+def innovation(space: StateSpace, seen: Tree, predicted: Prediction) -> Innovation:
+    values, unravel = ravel_pytree(seen)
+    present = ~jnp.isnan(values)
+    covariance = predicted.covariance + jnp.diag(predicted.noise)
+    root = root_of(jnp.where(present[:, None] & present, covariance, 0.0))
+    z = whitened(root, jnp.where(present, values - predicted.mean, 0.0)[:, None])[:, 0]
+    given_earlier = predicted.mean + (jnp.tril(root, -1) * z).sum(axis=1), jnp.diagonal(root) ** 2
 
-    def term(support: str, value: Array, mean: Array, variance: Array, usual: Array) -> Array:
-        mean = mean if support == "real" else jnp.maximum(mean, _KEPT * jnp.maximum(usual, 0))
+    def term(support: str, value: Array, mean: Array, variance: Array, *before: Array) -> Array:
+        if support != "real":
+            # Earlier entries have moved the mean, and the noise grows with it.
+            first, noise, usual = before
+            first, mean = (jnp.maximum(x, _KEPT * jnp.maximum(usual, 0)) for x in (first, mean))
+            growth = (mean / jnp.where(first > 0, first, 1)) ** (1 if support == "count" else 2)
+            variance = jnp.maximum(variance - noise, 0) + noise * growth
         missing = jnp.isnan(value)
         density = moment_laws.log_density(support, jnp.where(missing, 0.0, value), mean, variance)
         return jnp.where(missing, 0.0, density)
 
-    moments = map(unravel, (mean, variance, usual))
-    return jax.tree.map(term, moment_laws.supports(space, seen), seen, *moments)
+    moments = map(unravel, (*given_earlier, predicted.mean, predicted.noise, predicted.usual))
+    return Innovation(
+        root, z, jax.tree.map(term, moment_laws.supports(space, seen), seen, *moments)
+    )
 
 
 def if_observed(

@@ -1,7 +1,6 @@
 """Equally weighted members, which each observation revises; and their fixed-lag smoother."""
 
 import functools
-from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -46,21 +45,21 @@ def flat_labels(blocks: Blocks, state: Tree, observation: Tree) -> tuple[np.ndar
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _revised(engine: Any, past: Tree, revision: Tree, turn: Turn, age: int) -> Tree:
-    return engine.revised(past, revision, turn, age)
+def _revised(engine: Any, revision: Tree, turn: Turn, past: Tree) -> Tree:
+    return engine.revised(past, revision, turn)
 
 
-def smooth_with_lag(run: "Run", steps: np.ndarray, lag: int, sure: int) -> Iterator[Smoothed]:
-    """Each row's members, revised by the next `lag` rows. All of the state feels `sure` of them."""
-    lag, last = min(lag, len(steps) - 1), len(steps) - 1
-    require_room("filter.lag", (lag + 1) * width(run.last.filtered), "Shorten it.")
-    waiting: deque[Tree] = deque()  # the newest first
+def smooth_with_lag(run: "Run", steps: np.ndarray, lag: int) -> Iterator[Smoothed]:
+    """Each row's members, revised by the next `lag` rows that have data."""
+    met = np.cumsum(run.observed[steps])
+    most = np.max(np.searchsorted(met, met + lag) - np.arange(len(met)), initial=1)
+    require_room("filter.lag", int(most) * width(run.last.filtered), "Shorten it.")
+    waiting: dict[int, Tree] = {}
     for row, (step, belief) in enumerate(zip(steps, run.replay(steps), strict=True)):
-        turn = run.turn(step)
         if run.observed[step]:
-            ages = enumerate(waiting, 1)
-            waiting = deque(_revised(run.engine, x, belief.revision, turn, age) for age, x in ages)
-        waiting.appendleft(jax.tree.map(jnp.copy, belief.filtered))
-        while len(waiting) > (0 if row == last else lag):
-            done = row + 1 - len(waiting)
-            yield Smoothed(done, Sample.of(waiting.pop()), min(done + sure, row))
+            revised = functools.partial(_revised, run.engine, belief.revision, run.turn(step))
+            waiting = {earlier: revised(states) for earlier, states in waiting.items()}
+        waiting[row] = jax.tree.map(jnp.copy, belief.filtered)
+        for done in [x for x in waiting if met[row] >= min(met[x] + lag, met[-1])]:
+            until = len(steps) - 1 if met[row] == met[-1] else row
+            yield Smoothed(done, Sample.of(waiting.pop(done)), until)

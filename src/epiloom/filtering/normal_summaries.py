@@ -65,8 +65,8 @@ def of_state(engine: Unscented, law: Normal, turn: Turn, levels: Sequence[float]
 
 @functools.partial(jax.jit, static_argnums=0)
 def _of_observation(engine: Unscented, law: Normal, turn: Turn) -> tuple[Tree, Tree]:
-    (mean, deviations, _), unravel = engine.expected(law, turn), ravel_pytree(turn.seen)[1]
-    return unravel(mean), unravel(jnp.square(deviations).sum(axis=0))
+    found, unravel = engine.expected(law, turn)[0], ravel_pytree(turn.seen)[1]
+    return unravel(found.mean), unravel(jnp.diagonal(found.covariance) + found.noise)
 
 
 def of_observation(engine: Unscented, law: Normal, turn: Turn) -> tuple[Tree, Tree]:

@@ -17,7 +17,7 @@ from jax.flatten_util import ravel_pytree
 
 from epiloom.filtering import gaussian
 from epiloom.filtering.engine import Normal, Smoothed, Turn
-from epiloom.filtering.gaussian import Innovation, smoothly
+from epiloom.filtering.gaussian import Prediction, smoothly
 from epiloom.filtering.sigma_points import Function, Transformed, transformed
 from epiloom.numerics import draws
 from epiloom.numerics.loops import require_room
@@ -98,28 +98,27 @@ class Unscented:
 
         return self._predicted(advance, belief.filtered, turn.parameters)
 
-    def expected(self, law: Normal, turn: Turn) -> tuple[Array, Array, Array]:
-        """The observation's mean, the deviations that give its covariance, and its usual value."""
+    def expected(self, law: Normal, turn: Turn) -> tuple[Prediction, Array]:
+        """That of the observation, and the deviations that give its covariance."""
         measure = functools.partial(gaussian.measured, self.space, turn)
         both = self.through(measure, law, turn.parameters)
         (mean, noise), (centre, least) = jnp.split(both.mean, 2), jnp.split(both.centre, 2)
-        own = jnp.diag(root(jnp.maximum(noise, least / 2)))
-        deviations = jnp.concatenate([both.deviations[:, : len(mean)], own])
-        return mean, deviations, jnp.maximum(mean, centre)
+        deviations, noise = both.deviations[:, : len(mean)], jnp.maximum(noise, least / 2)
+        covariance = deviations.T @ deviations
+        return Prediction(mean, covariance, noise, jnp.maximum(mean, centre)), deviations
 
     def _updated(self, law: Normal, turn: Turn) -> tuple[Normal, _Update]:
-        (state, unravel), seen = ravel_pytree(law.mean), ravel_pytree(turn.seen)[0]
-        mean, deviations, usual = self.expected(law, turn)
-        deviations = jnp.where(jnp.isnan(seen), 0.0, deviations)
-        new = Innovation.of(jnp.where(jnp.isnan(seen), 0.0, seen - mean), mean, deviations)
+        state, unravel = ravel_pytree(law.mean)
+        predicted, deviations = self.expected(law, turn)
+        new = gaussian.innovation(self.space, turn.seen, predicted)
+        deviations = jnp.concatenate([deviations, jnp.diag(root(predicted.noise))])
         loadings = whitened(new.root, deviations.T)
         on_state = loadings[:, : len(state)]
         shift = new.z @ on_state
         left = lower_root(jnp.eye(len(deviations), len(state)) - loadings.T @ on_state)
         moved = unravel(state + law.root @ shift)
         kept = gaussian.short_of_the_edge(self.space, law.mean, moved, turn.parameters)
-        terms = gaussian.scored(self.space, turn.seen, new.mean, new.variance, usual)
-        update = _Update(shift, left - jnp.eye(len(state)), terms, jnp.abs(new.z).max())
+        update = _Update(shift, left - jnp.eye(len(state)), new.terms, jnp.abs(new.z).max())
         return Normal(kept, law.root @ left), update
 
     def correct(self, belief: Gaussian, turn: Turn) -> Gaussian:

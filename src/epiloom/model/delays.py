@@ -1,5 +1,6 @@
 """Delays of any distribution, counted in whole days from the day of the event."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,11 @@ import scipy.special
 
 from epiloom.errors import InputError
 from epiloom.model.observations import LONGEST_DELAY
-from epiloom.model.scope import Scope
+from epiloom.model.scope import Scope, unguarded
 from epiloom.model.structure import DailyDelay, Gauge, Structure
 
 _NEGLIGIBLE = 1e-3  # of the events, which are reported on the longest delay's day
+_MOST_LEFT = 0.02
 
 
 def _excess(scope: Scope, delay: DailyDelay, days: Any) -> Any:
@@ -42,23 +44,35 @@ def still_waiting(scope: Scope, gauge: Gauge) -> Any:
     return xp.maximum(-xp.diff(_excess(scope, delay, days), axis=0), 0)
 
 
-def with_longest_delays(scope: Scope, estimated: frozenset[str]) -> Structure:
-    """The structure, with room in each delay that states none, in whole weeks."""
+def _varying(structure: Structure) -> list[Gauge]:
+    return [gauge for gauge in structure.gauges if gauge.daily and gauge.daily.mean]
+
+
+def all_fit(scope: Scope) -> Any:
+    """Whether each delay has room for nearly all its events."""
+    lefts = [still_waiting(scope, gauge)[-1].max() for gauge in _varying(scope.structure)]
+    return scope.xp.all(scope.xp.asarray(lefts) <= _MOST_LEFT)
+
+
+def require_room_for_delays(scope: Scope, values: str) -> None:
+    """Refuse a delay that would be cut short. `values` says whose the scope's are."""
+    for gauge in _varying(scope.structure):
+        if gauge.daily and (left := still_waiting(scope, gauge)[-1].max()) > _MOST_LEFT:
+            problem = f"leaves {left:.0%} of events unreported after {gauge.daily.longest} days"
+            raise InputError(gauge.daily.place, f"at {values} it {problem}. Raise its longest.")
+
+
+def with_longest_delays(structure: Structure, cases: Sequence[Mapping[str, Any]]) -> Structure:
+    """The structure, with whole weeks of room in each delay for each of these sets of numbers."""
 
     def sized(gauge: Gauge) -> Gauge:
-        if not (delay := gauge.daily) or not (delay.mean and delay.sd):
+        if not gauge.daily or gauge.daily.longest:
             return gauge
-        whole = replace(gauge, daily=replace(delay, longest=delay.longest or LONGEST_DELAY))
-        waiting = (
-            still_waiting(scope, whole).reshape(delay.longest or LONGEST_DELAY, -1).max(axis=1)
-        )
-        if waiting[-1] > 0.05:
-            problem = f"leaves {waiting[-1]:.0%} of events unreported after {len(waiting)} days."
-            raise InputError(delay.place, f"{problem} Shorten it, or raise its longest.")
-        margin = 2 if estimated & (delay.mean.reads | delay.sd.reads) else 1
-        weeks = int(margin * (waiting > _NEGLIGIBLE).sum() // 7 + 1)
-        return replace(gauge, daily=replace(delay, longest=delay.longest or 7 * weeks))
+        whole = replace(gauge, daily=replace(gauge.daily, longest=LONGEST_DELAY))
+        waiting = [still_waiting(Scope(structure, x, {}, guard=unguarded), whole) for x in cases]
+        days = max((x.reshape(len(x), -1) > _NEGLIGIBLE).any(axis=1).sum() for x in waiting)
+        return replace(gauge, daily=replace(gauge.daily, longest=7 * (int(days) // 7 + 1)))
 
-    structure = scope.structure
-    streams = [replace(x, gauges=tuple(map(sized, x.gauges))) for x in structure.streams]
+    with np.errstate(all="ignore"):
+        streams = [replace(x, gauges=tuple(map(sized, x.gauges))) for x in structure.streams]
     return replace(structure, streams=tuple(streams))

@@ -24,6 +24,14 @@ class Law(NamedTuple):
     # interval has no end, by the logarithm if it has one, and by the logit if it has two.
     unbounded_quantile: Callable[[np.ndarray], np.ndarray]
 
+    @property
+    def usual_range(self) -> np.ndarray:
+        """Its central 99%."""
+        ends = self.unbounded_quantile(special.ndtri([0.005, 0.995]))
+        if math.isfinite(self.high):
+            return self.low + (self.high - self.low) * special.expit(ends)
+        return self.low + np.exp(ends) if math.isfinite(self.low) else ends
+
 
 def _normal(mean: float, sd: float) -> Law:
     return Law(mean, -math.inf, math.inf, lambda z: mean + sd * z)

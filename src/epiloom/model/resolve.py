@@ -2,6 +2,7 @@
 
 import ast
 import datetime
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from epiloom.errors import TOP_LEVEL, InputError, require_known
 from epiloom.model.axes import primed
-from epiloom.model.delays import with_longest_delays
+from epiloom.model.delays import require_room_for_delays, with_longest_delays
 from epiloom.model.formula import Formula
 from epiloom.model.infection import Infection, find_infection
 from epiloom.model.names import REST, check_names
@@ -131,6 +132,14 @@ def _check_values(resolved: Resolved, origin: float) -> None:
         (scope.unguarded if quantity.reads & running else scope.value)(quantity)
 
 
+def _extremes(model: "Model", numbers: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The numbers, with each prior in turn at either end of its usual range."""
+    for name, prior in model.priors.items():
+        stated = numbers[name]
+        for value in (stated / 2, stated * 2) if prior.parents else prior.law.usual_range:
+            yield numbers | {name: np.full(np.shape(stated), value)}
+
+
 def resolve(model: "Model") -> Resolved:
     """The structure and numbers of a model, or the first fault in it."""
     _check_outline(model)
@@ -139,8 +148,10 @@ def resolve(model: "Model") -> Resolved:
     for name in structure.unread & {"step", "start", "dynamics", "day_zero"}:
         raise InputError(f"parameters.{name}", TOP_LEVEL)
     if any(gauge.daily for gauge in structure.gauges):
-        fixed = Scope(structure, reader.numbers, {})
-        structure = with_longest_delays(fixed, frozenset(model.priors))
+        structure = with_longest_delays(
+            structure, [reader.numbers, *_extremes(model, reader.numbers)]
+        )
+        require_room_for_delays(Scope(structure, reader.numbers, {}), "the stated values")
     undated = () if model.date_of_zero else tuple(reader.dated)
     resolved = Resolved(structure, reader.numbers, undated, reader.covered)
     _check_values(resolved, model.origin)

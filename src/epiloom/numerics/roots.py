@@ -7,23 +7,27 @@ _NO_VARIANCE = 1e-200  # anything less would underflow in a derivative
 _ROUNDING = 1e-15
 
 
-def lower_root(deviations: Array) -> Array:
-    """Cholesky's factor of the covariance `deviations.T @ deviations`.
+def root_of(covariance: Array) -> Array:
+    """Cholesky's factor. A variable with no variance gets a row of exact zeros.
 
     It factors the correlations, so that no scale swamps another, and their diagonal allows for
-    their own rounding error. A variable with no variance gets a row of exact zeros.
+    their own rounding error.
     """
-    size, variances = deviations.shape[1], jnp.square(deviations).sum(axis=0)
-    fixed = variances < _NO_VARIANCE
-    sds = jnp.sqrt(jnp.where(fixed, 1.0, variances))
+    size, fixed = len(covariance), jnp.diagonal(covariance) < _NO_VARIANCE
+    safe = jnp.sqrt(jnp.where(fixed, 1.0, jnp.diagonal(covariance)))
+    sds, scales = (jnp.where(fixed, 0.0, x) for x in (safe, 1 / safe))
     if size == 1:
-        return jnp.where(fixed, 0.0, sds)[:, None]
-    scaled = jnp.where(fixed, 0.0, deviations / sds)
+        return sds[:, None]
+    diagonal = 1 + _ROUNDING * (size + 8)
     correlations = jnp.where(
-        jnp.eye(size, dtype=bool), 1 + _ROUNDING * (size + 8), scaled.T @ scaled
+        jnp.eye(size, dtype=bool), diagonal, scales[:, None] * covariance * scales
     )
-    factor = lax.linalg.cholesky(correlations, symmetrize_input=False)
-    return jnp.where(fixed, 0.0, sds)[:, None] * factor
+    return sds[:, None] * lax.linalg.cholesky(correlations, symmetrize_input=False)
+
+
+def lower_root(deviations: Array) -> Array:
+    """`root_of` the covariance that these rows add up to."""
+    return root_of(deviations.T @ deviations)
 
 
 def whitened(root: Array, columns: Array) -> Array:
