@@ -180,6 +180,13 @@ def test_the_newest_rows_are_incomplete_but_the_forecast_is_not():
     assert_mean(epiloom.forecast(fit, 2).draws["cases"], 70)
 
 
+def test_each_levels_own_newest_row_is_the_incomplete_one():
+    model = reported({"strata": {"place": {"levels": ["a", "b"]}}}, per="place", reported=[0.5])
+    data = frame(day=[1, 2, 3, 1, 2], place=[*"aaabb"], cases=5)
+    np.testing.assert_allclose(expected_counts(filtered(model, data)).T, [[10, 10, 5], [10, 5, 10]])
+    assert "0.6 for 60%" in refusal(reported, reported=[60, 90])
+
+
 def releases(shares, last):
     return pd.concat(
         frame(
@@ -202,6 +209,10 @@ def test_vintages_give_each_levels_shares_and_later_releases_play_no_part(tmp_pa
     model = reported(fields, per="place", reported=vintages)
     found = expected_counts(filtered(model, known.query("as_of == 'release 30'").round()))
     np.testing.assert_allclose(found[-3:] / 10_000, [[1, 1], [0.75, 1], [0.5, 0.8]], atol=0.005)
+    in_one_file = model.set({"data.where": {"as_of": "release 30"}})
+    np.testing.assert_array_equal(expected_counts(filtered(in_one_file, known.round())), found)
+    settled = known.query("as_of == 'release 30' and day <= 20").round()
+    assert "revised already" in refusal(filtered, model, settled)
     assert "Give more releases" in refusal(
         filtered, model, known.query("as_of == 'release 2'").round()
     )

@@ -181,6 +181,20 @@ def test_the_ensemble_warns_of_a_handful_of_people():
         epiloom.filter(chain("discrete", 3), frame(day=[1, 2], cases=[2, 0]), "enkf")
 
 
+@pytest.mark.parametrize("method", GAUSSIAN)
+def test_a_vague_start_is_warned_of_and_its_smoothed_states_are_still_possible(method):
+    seen = {"cases": {"flow": "infection", "noise": "negative_binomial", "dispersion": 20}}
+    walk = {"process": "random_walk", "median": 0.45, "sigma": 0.02, "initial_sd": 0.8}
+    fields = {"parameters": {"gamma": 0.33}, "initial": {"S": 1e6, "I": 200}, "step": 0.5}
+    model = sir(**fields, latents={"beta": walk}, observations=seen)
+    data = frame(day=[7, 14, 21, 28], cases=[690, 2220, 2680, 5000])
+    with pytest.warns(UserWarning, match="too skewed for a Gaussian filter"):
+        result = epiloom.filter(model, data, method)
+    means = result.smoothed_states[[*"SIR"]].sel(statistic="mean").to_dataarray()
+    assert means.min() > 0
+    np.testing.assert_allclose(means.sum("variable"), 1_000_200)
+
+
 def test_a_wild_surprise_is_warned_of():
     with pytest.warns(UserWarning, match="At day 2 a value lay 31 sds"):
         epiloom.filter(arrivals(step=1), frame(day=[1, 2], cases=[10, 108]), "ukf")

@@ -17,6 +17,7 @@ from epiloom.settings import EnsembleFilter, ParticleFilter
 
 LOW_ESS = 0.02  # of the particles
 MOST_SURPRISE = 10  # sds
+MOST_VAGUENESS = 0.75
 SMALL_COUNT = 5
 FEWEST_LATER_ROWS = 3
 FEWEST_PATHS = 10
@@ -55,9 +56,8 @@ def collapse_of(run: Run, task: Task) -> Collapse:
         if streams := tuple(name for name, flags in cells.items() if flags.any()):
             break
     named = listing(_with_cells(name, cells[name]) for name in streams)
-    kind, more = (
-        ("state", "") if task.method.is_gaussian else ("particle", ", or use more particles")
-    )
+    kind = "state" if task.method.is_gaussian else "particle"
+    more = ", or use more particles" * (kind == "particle")
     return Collapse(
         task.labels.times[np.searchsorted(task.rows, last)],
         streams,
@@ -78,6 +78,21 @@ def _small_counts(observed: Observed) -> Iterator[str]:
             )
 
 
+def _strains(task: Task, surprise: np.ndarray, vagueness: np.ndarray) -> Iterator[str]:
+    if surprise.max() > MOST_SURPRISE:
+        yield (
+            f"At {task.name_step(int(surprise.argmax()))} a value lay {surprise.max():,.0f} sds "
+            "from its prediction, too far for a Gaussian filter to be accurate. Check that "
+            "row and the parameters, or use the particle filter."
+        )
+    if vagueness.max() > MOST_VAGUENESS:
+        yield (
+            f"At {task.name_step(int(vagueness.argmax()))} an expected value had an sd of "
+            f"{vagueness.max():.0%} of its mean, too skewed for a Gaussian filter: its states may "
+            "be far out. Narrow the latents' sds, or use the particle filter."
+        )
+
+
 def of_run(run: Run, task: Task) -> Iterator[str]:
     """For a run that reached the end."""
     health, method = run.health, task.method
@@ -87,12 +102,8 @@ def of_run(run: Run, task: Task) -> Iterator[str]:
             f"{method.size:,} particles were effective, so results may change with the "
             "seed. Use more particles, or a model under which that row is less surprising."
         )
-    if method.is_gaussian and health.max() > MOST_SURPRISE:
-        yield (
-            f"At {task.name_step(int(health.argmax()))} a value lay {health.max():,.0f} sds "
-            "from its prediction, too far for a Gaussian filter to be accurate. Check that "
-            "row and the parameters, or use the particle filter."
-        )
+    if method.is_gaussian:
+        yield from _strains(task, *health.T)
     if task.observed and isinstance(method, EnsembleFilter):
         yield from _small_counts(task.observed)
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from epiloom.api.labels import Labels
 from epiloom.data.clock import as_days, as_moments
-from epiloom.data.habits import read_releases, reported_shares, weekday_factors
+from epiloom.data.habits import read_releases, reported_shares, require_a_release, weekday_factors
 from epiloom.data.series import Series, Wanted, read_series
 from epiloom.data.tables import Source, read_table
 from epiloom.data.timeline import Reporting, Timeline, timeline_of_data
@@ -86,6 +86,7 @@ def _taken_from_data(observed: Observed, wanted: Mapping[str, Wanted]) -> dict[s
         if isinstance(late, Vintages):
             table, own = read_table(late.vintages), {name: wanted[name]}
             releases = read_releases(table, late.release, model.data, own, series)
+            require_a_release(f"{place}.reported", releases, series.times, series.values[name])
             spacing = observed.timeline.spacing(name, None)
             shares = reported_shares(f"{place}.reported", releases, spacing, late.rows)
             changes[f"{place}.reported"] = _by_level(shares, seen.per)

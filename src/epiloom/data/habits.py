@@ -64,7 +64,8 @@ def read_releases(
     table: Table, column: str, settings: DataSettings, wanted: Mapping[str, Wanted], data: Series
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """One observation's times and values in each release that goes no further than the data."""
-    (name,), table = wanted, matching(table, settings)
+    across = {k: x for k, x in settings.where.items() if settings.columns.get(k, k) != column}
+    (name,), table = wanted, matching(table, settings.model_copy(update={"where": across}))
     whole = settings.model_copy(update={"since": None, "until": None, "where": {}})
     labels, releases = table.text(column), []
     for label in sorted(set(labels), key=lambda label: (len(label), label)):
@@ -75,6 +76,20 @@ def read_releases(
         if len(times) and times[-1] <= data.times[data.given[name]].max(initial=-np.inf):
             releases.append((times, series.values[name][series.given[name]]))
     return sorted(releases, key=lambda release: release[0][-1])
+
+
+def require_a_release(
+    place: str, releases: list[tuple[np.ndarray, np.ndarray]], times: np.ndarray, values: np.ndarray
+) -> None:
+    """Refuse data that were cut from a later release, since their newest rows are complete."""
+    row = np.flatnonzero(~np.isnan(values).reshape(len(times), -1).all(axis=1))[-1:]
+    then = [own[-1] for ends, own in releases if ends[-1] in times[row]]
+    if then and not any(np.array_equal(x, values[row[0]], equal_nan=True) for x in then):
+        raise InputError(
+            place,
+            "the data's newest row differs from that of the release which ends there, so it seems "
+            "to have been revised already. Give that release as the data, or remove reported.",
+        )
 
 
 def reported_shares(

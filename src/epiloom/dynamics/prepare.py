@@ -81,9 +81,9 @@ def _newest_rows(model: Model, timeline: Timeline, seen: Seen | None) -> Numbers
     numbers: Numbers = {}
     for name in (name for name in seen or () if model.observations[name].reported):
         assert seen is not None
-        given = ~np.isnan(seen[name]).reshape(len(timeline.times), -1).all(axis=1)
-        values = timeline.times[given].max(initial=-1e9), timeline.spacing(name, None)
-        numbers |= dict(zip(newest_row(name), np.array(values), strict=True))
+        times = np.where(np.isnan(seen[name].T), -1e9, timeline.times).max(axis=-1).T
+        values = times, np.float64(timeline.spacing(name, None))
+        numbers |= dict(zip(newest_row(name), values, strict=True))
     return numbers
 
 

@@ -6,7 +6,7 @@ own observations and resampled on its own, which forgets how it was correlated w
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     from epiloom.filtering.run import Run
 
 
+class _Revision(NamedTuple):
+    parents: Array  # by particle and block
+    health: Array  # the least effective sample size of any block
+
+
 @dataclass(frozen=True)
 class Blockwise:
     """Its tuning is the block of each entry of the flattened state, and of the observation."""
@@ -41,12 +46,14 @@ class Blockwise:
     def predict(self, belief: Members, turn: Turn) -> Members:
         return Members.of(advanced(self.space, belief.filtered, jnp.arange(self.count), turn))
 
-    def revised(self, states: Tree, parents: Array, turn: Turn) -> Tree:
+    def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
         """Particles, with each block taken from its own parent."""
         leaves, structure = jax.tree.flatten(states)
         labels = jnp.split(turn.tuning[0], np.cumsum([x.size // self.count for x in leaves])[:-1])
         taken = [
-            jnp.take_along_axis(x.reshape(self.count, -1), parents[:, own], 0).reshape(x.shape)
+            jnp.take_along_axis(x.reshape(self.count, -1), revision.parents[:, own], 0).reshape(
+                x.shape
+            )
             for x, own in zip(leaves, labels, strict=True)
         ]
         return jax.tree.unflatten(structure, taken)
@@ -54,7 +61,7 @@ class Blockwise:
     def correct(self, belief: Members, turn: Turn) -> Members:
         states, own = belief.filtered, jnp.arange(self.count, dtype=jnp.uint32)
 
-        def resampled() -> tuple[Tree, Array, Array, Array]:
+        def resampled() -> tuple[Tree, Array, _Revision]:
             terms = as_rows(self.terms(belief, turn))
             if terms.shape[1] != width(turn.seen):
                 raise InputError("log_density", "must give a term for each entry, to be in blocks.")
@@ -66,18 +73,13 @@ class Blockwise:
             parents = jax.vmap(systematic, (0, 1), 1)(offsets, reached)
             ess = jnp.nan_to_num(reached[-1] ** 2 / jnp.square(weights).sum(axis=0)).min()
             total = (top + jnp.log(reached[-1] / self.count)).sum()
-            return self.revised(states, parents, turn), total, ess, parents
+            revision = _Revision(parents, ess)
+            return self.revised(states, revision, turn), total, revision
 
-        unchanged = (
-            states,
-            jnp.zeros(()),
-            jnp.array(self.count, float),
-            jnp.tile(own[:, None], self.blocks),
-        )
-        after, total, ess, parents = lax.cond(is_observed(turn.seen), resampled, lambda: unchanged)
-        return Members(
-            states, after, jnp.where(holds_nan(states).any(), jnp.nan, total), ess, parents
-        )
+        nothing = _Revision(jnp.tile(own[:, None], self.blocks), jnp.array(self.count, float))
+        unchanged = states, jnp.zeros(()), nothing
+        after, total, revision = lax.cond(is_observed(turn.seen), resampled, lambda: unchanged)
+        return Members(states, after, jnp.where(holds_nan(states).any(), jnp.nan, total), revision)
 
     def laws(self, belief: Members) -> tuple[Sample, Sample]:
         return belief.laws

@@ -33,7 +33,7 @@ class _Revision(NamedTuple):
     local: Array | None  # the part of those that blocks do not share
     errors: Array  # of their perturbed observations, times the inverse of its covariance
     terms: Tree
-    surprise: Array  # the largest standardised error
+    health: Array
 
 
 def _deviations(rows: Array) -> Array:
@@ -110,9 +110,7 @@ class Ensemble:
         shocks = root(noise) * _deviations(draws.normal(child(key, "perturbations"), means.shape))
         errors = jnp.where(jnp.isnan(seen), 0.0, seen - mean - apart - shocks)
         inverse = whitened(new.root, jnp.eye(len(seen)))
-        return _Revision(
-            apart, local, errors @ inverse.T @ inverse, new.terms, jnp.abs(new.z).max()
-        )
+        return _Revision(apart, local, errors @ inverse.T @ inverse, new.terms, new.health)
 
     def _covariance(
         self, rows: Array, seen: Array, local: Array | None, turn: Turn, entries: slice
@@ -144,7 +142,7 @@ class Ensemble:
 
         (before, after), revision = gaussian.if_observed(turn.seen, update, (belief.filtered,) * 2)
         total = gaussian.total(revision.terms, after)
-        return Members(before, after, total, revision.surprise, revision)
+        return Members(before, after, total, revision)
 
     def laws(self, belief: Members) -> tuple[Sample, Sample]:
         return belief.laws

@@ -20,6 +20,7 @@ from epiloom.numerics.stand_in import Key, StandIn
 from epiloom.state_space import StateSpace, Tree
 
 _KEPT = 0.01  # of the way to the edge of the valid states, which no update takes
+_FEW = 30  # a mean below this is vague by nature
 
 
 def at_random(key: Array, spread: float = 1.0) -> StandIn:
@@ -93,6 +94,15 @@ class Innovation(NamedTuple):
     root: Array  # of its covariance, with rows of zeros for missing entries
     z: Array  # each entry's standardised error, given the earlier ones
     terms: Tree  # its log density, given the same
+    health: Array  # the largest of those errors, and the largest relative sd of a positive mean
+
+
+def _vagueness(supports: Tree, seen: Tree, predicted: Prediction) -> Array:
+    """It counts only where the value is known better than its prediction, and so moves it far."""
+    bounded = jax.tree.map(lambda kind, x: (kind != "real") & ~jnp.isnan(x), supports, seen)
+    variance = jnp.diagonal(predicted.covariance)
+    counted = ravel_pytree(bounded)[0] & (variance > predicted.noise) & (predicted.usual > _FEW)
+    return jnp.where(counted, jnp.sqrt(variance) / predicted.usual, 0).max()
 
 
 def innovation(space: StateSpace, seen: Tree, predicted: Prediction) -> Innovation:
@@ -115,8 +125,10 @@ def innovation(space: StateSpace, seen: Tree, predicted: Prediction) -> Innovati
         return jnp.where(missing, 0.0, density)
 
     moments = map(unravel, (*given_earlier, predicted.mean, predicted.noise, predicted.usual))
+    supports = moment_laws.supports(space, seen)
+    health = jnp.stack([jnp.abs(z).max(), _vagueness(supports, seen, predicted)])
     return Innovation(
-        root, z, jax.tree.map(term, moment_laws.supports(space, seen), seen, *moments)
+        root, z, jax.tree.map(term, supports, seen, *moments), lax.stop_gradient(health)
     )
 
 

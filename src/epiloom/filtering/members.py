@@ -22,12 +22,15 @@ class Members(NamedTuple):
     predicted: Tree
     filtered: Tree
     log_likelihood: Array
-    health: Array
     revision: Any = None  # what the observation did, which it can do to earlier members too
 
     @classmethod
     def of(cls, states: Tree) -> "Members":
-        return cls(states, states, jnp.zeros(()), jnp.zeros(()))
+        return cls(states, states, jnp.zeros(()))
+
+    @property
+    def health(self) -> Array:
+        return self.revision.health
 
     @property
     def laws(self) -> tuple[Sample, Sample]:

@@ -48,8 +48,9 @@ def _begin(engine: Engine, problem: Problem) -> tuple[Problem, _Position]:
     if belief[-1] is None:  # room for the account of an observation
         shapes = jax.eval_shape(engine.correct, belief, problem.turn(0))[-1]
         belief = belief._make([*belief[:-1], jax.tree.map(jnp.zeros_like, shapes)])
-    by_step = jnp.zeros(len(jax.tree.leaves(problem.observations)[0]))
-    return problem, _Position(jnp.zeros((), int), belief, by_step, by_step)
+    steps = len(jax.tree.leaves(problem.observations)[0])
+    by_step = jnp.zeros(steps), jnp.zeros((steps, *belief.health.shape))
+    return problem, _Position(jnp.zeros((), int), belief, *by_step)
 
 
 def _filtered(engine: Engine, problem: Problem, position: _Position, stop: Any) -> _Position:
@@ -79,12 +80,12 @@ def log_likelihood(engine: Engine, problem: Problem) -> Array:
 
 
 class Run:
-    """Runs a filter once, keeping its last belief and two numbers for each step.
+    """Runs a filter once, keeping its last belief and a few numbers for each step.
 
     It stops early at a collapse, whose step has a log-likelihood of -inf, or at a `fault`.
 
     Attributes:
-        health: The ESS of particles, or a Gaussian filter's largest standardised error.
+        health: The ESS of particles, or that of a Gaussian filter's `Innovation`.
     """
 
     def __init__(self, engine: Engine, problem: Problem, progress: Progress | None = None) -> None:

@@ -35,7 +35,7 @@ class _Update(NamedTuple):
     shift: Array
     narrowing: Array
     terms: Tree
-    surprise: Array  # the largest standardised error
+    health: Array
 
 
 class Gaussian(NamedTuple):
@@ -47,7 +47,7 @@ class Gaussian(NamedTuple):
 
     @property
     def health(self) -> Array:
-        return self.update.surprise
+        return self.update.health
 
 
 class _Link(NamedTuple):
@@ -60,6 +60,9 @@ class _Link(NamedTuple):
     def then(self, later: "_Link") -> "_Link":
         covariance = self.covariance + self.gain @ later.covariance @ self.gain.T
         return _Link(self.shift + self.gain @ later.shift, self.gain @ later.gain, covariance)
+
+
+_kept = jax.jit(gaussian.short_of_the_edge, static_argnums=0)
 
 
 @jax.jit
@@ -118,7 +121,7 @@ class Unscented:
         left = lower_root(jnp.eye(len(deviations), len(state)) - loadings.T @ on_state)
         moved = unravel(state + law.root @ shift)
         kept = gaussian.short_of_the_edge(self.space, law.mean, moved, turn.parameters)
-        update = _Update(shift, left - jnp.eye(len(state)), new.terms, jnp.abs(new.z).max())
+        update = _Update(shift, left - jnp.eye(len(state)), new.terms, new.health)
         return Normal(kept, law.root @ left), update
 
     def correct(self, belief: Gaussian, turn: Turn) -> Gaussian:
@@ -154,7 +157,7 @@ class Unscented:
             (mean, unravel), factor = ravel_pytree(laws[row].mean), laws[row].root
             variances, directions = np.linalg.eigh(given.covariance)
             spread = factor @ (directions * np.sqrt(np.maximum(variances, 0))) @ directions.T
-            yield Smoothed(
-                row, Normal(unravel(mean + factor @ given.shift), spread), len(steps) - 1
-            )
+            moved = unravel(mean + factor @ given.shift)
+            kept = _kept(self.space, laws[row].mean, moved, run.problem.parameters)
+            yield Smoothed(row, Normal(kept, spread), len(steps) - 1)
             given = links[row].then(given)

@@ -16,6 +16,7 @@ from epiloom.settings import Section
 LONGEST_DELAY = 365
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 FROM_DATA = "from_data"
+_MOST_REPORTED = 5  # first reports may be too high, but this is a percentage
 _WEEKDAY_PRIOR = {"prior": "lognormal", "mean": 1.0, "sd": 0.3}
 
 
@@ -142,7 +143,12 @@ def _as_weekdays(given: Any) -> tuple[Value, ...] | str:
 def _as_reported(given: Any) -> tuple[Value, ...] | Vintages:
     if isinstance(given, Mapping):
         return Vintages(**given)
-    return given if isinstance(given, Vintages) else _as_list(given)
+    if isinstance(given, Vintages):
+        return given
+    for share in (shares := _as_list(given)):
+        if isinstance(share, float) and not 0 <= share <= _MOST_REPORTED:
+            raise InputError("", f"has {share:g}, but takes shares, such as 0.6 for 60%.")
+    return shares
 
 
 class Observation(Signal):

@@ -30,7 +30,7 @@ _RANGES = {"dispersion": POSITIVE, "trials": NON_NEGATIVE, "sd": NON_NEGATIVE, "
 
 
 def newest_row(stream: str) -> tuple[str, str]:
-    """The keys, among the numbers, of a stream's last time with a value and of its spacing."""
+    """The keys, among the numbers, of each level's last time with a value and of the spacing."""
     return f"{stream}.newest row", f"{stream}.spacing"
 
 
@@ -82,7 +82,8 @@ class Streams:
             habits[key] = Cycle(reader.sequence(key, factors, seen.per), day)
         if seen.reported and isinstance(seen.reported, tuple):
             key, (newest, spacing) = f"{place}.reported", newest_row(name)
-            reader.define(key, newest, -1e9, ())  # until there are data
+            never = np.full([len(reader.levels[axis]) for axis in seen.per], -1e9)  # without data
+            reader.name(key, newest, reader.constant(newest, never, seen.per))
             reader.define(key, spacing, 1.0, ())
             age = Formula.of(built("(newest - t) / spacing", newest=newest, spacing=spacing))
             habits[key] = Picked(reader.sequence(key, seen.reported, seen.per), age)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from epiloom.data.clock import TOLERANCE
-from epiloom.model.axes import Labelled
+from epiloom.model.axes import Labelled, elementwise
 from epiloom.model.expressions import Constant, Context, Expression
 
 ENTRY = "entry of a sequence"
@@ -96,10 +96,13 @@ class Picked(_Indexed):
     """The entry nearest to a position, or 1 if there is none."""
 
     def evaluate(self, context: Context) -> Labelled:
-        xp, (values, axes) = context.xp, _entries(self.sequence, context)
-        index = xp.floor(self.position.evaluate(context).values + 0.5)
-        entry = xp.take(values, index.astype(int), 0, mode="clip")
-        return Labelled(xp.where((index >= 0) & (index < len(values)), entry, 1.0), axes)
+        def chosen(value: Any, position: Any, number: Any) -> Any:
+            return context.xp.where(context.xp.floor(position + 0.5) == number, value - 1, 0)
+
+        sequence = self.sequence.evaluate(context)
+        numbers = Labelled(np.arange(sequence.values.shape[sequence.axes.index(ENTRY)]), (ENTRY,))
+        change = elementwise(chosen, sequence, self.position.evaluate(context), numbers)
+        return elementwise(lambda x: 1 + x, change.total([ENTRY]))
 
 
 @functools.cache
