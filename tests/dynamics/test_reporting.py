@@ -164,6 +164,19 @@ def test_weekdays_are_found_in_growing_data_with_gaps():
     assert "Give data" in refusal(epiloom.simulate, model.set(start=datetime.date(2021, 1, 1)))
 
 
+def test_weekdays_by_level_may_be_silent_at_weekends():
+    dates = pd.date_range("2021-03-04", periods=60)
+    weeks = {"a": WEEK, "b": np.array([3, 1, 1, 1, 1, 0, 0])}
+    data = pd.concat(
+        frame(date=dates, place=k, cases=1e4 * x[dates.day_of_week]) for k, x in weeks.items()
+    )
+    fields = {"strata": {"place": {"levels": ["a", "b"]}}, "parameters": {"daily": 1e4}}
+    model = reported(fields, per="place", weekday="from_data")
+    found = expected_counts(filtered(model, data.round()))[4:11].T / 1e4
+    np.testing.assert_allclose(found, [*weeks.values()], atol=0.002)
+    assert "from Monday: 0.4" in str(epiloom.check(model, data.round()))
+
+
 def test_learned_weekdays_are_parameters_that_a_fit_finds():
     dates = pd.date_range("2021-03-01", periods=56)
     data = frame(date=dates, cases=np.random.default_rng(0).poisson(10 * WEEK[dates.day_of_week]))

@@ -10,10 +10,11 @@ import xarray as xr
 
 from epiloom.api.labels import Labels
 from epiloom.data.clock import as_days, as_moments
-from epiloom.data.habits import read_releases, reported_shares, require_a_release, weekday_factors
 from epiloom.data.series import Series, Wanted, read_series
 from epiloom.data.tables import Source, read_table
 from epiloom.data.timeline import Reporting, Timeline, timeline_of_data
+from epiloom.data.vintages import Release, known_by, read_releases, reported_shares
+from epiloom.data.weekdays import weekday_factors
 from epiloom.dynamics.schedule import Schedule, reporting
 from epiloom.errors import InputError
 from epiloom.model.model import Model
@@ -84,9 +85,9 @@ def _taken_from_data(observed: Observed, wanted: Mapping[str, Wanted]) -> dict[s
     for name, seen in model.observations.items():
         place, late = f"observations.{name}", seen.reported
         if isinstance(late, Vintages):
-            table, own = read_table(late.vintages), {name: wanted[name]}
-            releases = read_releases(table, late.release, model.data, own, series)
-            require_a_release(f"{place}.reported", releases, series.times, series.values[name])
+            table = read_table(late.vintages)
+            releases = read_releases(table, late.release, model.data, wanted[name], series.dated)
+            releases = known_by(f"{place}.reported", Release.of(series, name), releases)
             spacing = observed.timeline.spacing(name, None)
             shares = reported_shares(f"{place}.reported", releases, spacing, late.rows)
             changes[f"{place}.reported"] = _by_level(shares, seen.per)

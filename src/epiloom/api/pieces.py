@@ -76,20 +76,19 @@ def take_apart(
         raise InputError("days", "takes the place of data. Keep either.")
     observed = None if data is None else observe(model, data)
     model = observed.model if observed else model
-    if observed:
-        timeline, seen = observed.timeline, observed.series.values
-    else:
-        timeline = regular_timeline(reporting(model), model.start, _Request(days=days).days, 1.0)
-        structure, seen = model.resolved.structure, None
-    method = chosen_filter(model, method)
-    prepared = prepare(model, timeline, seen=seen, method=method)
+    seen, method = observed.series.values if observed else None, chosen_filter(model, method)
+    timeline = (
+        observed.timeline
+        if observed
+        else regular_timeline(reporting(model), model.start, _Request(days=days).days, 1.0)
+    )
+    prepared, structure = (
+        prepare(model, timeline, seen=seen, method=method),
+        model.resolved.structure,
+    )
     steps, count = prepared.schedule.steps, len(prepared.schedule)
-    if observed:
-        values = observed.by_step(prepared.schedule)
-    else:
-        values = {
-            x.name: np.full((count, *structure.shape(x.axes)), np.nan) for x in structure.streams
-        }
+    blank = {x.name: np.full((count, *structure.shape(x.axes)), np.nan) for x in structure.streams}
+    values = observed.by_step(prepared.schedule) if observed else blank
     return Pieces(
         space=prepared.space,
         parameters=prepared.numbers,

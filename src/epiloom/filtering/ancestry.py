@@ -18,7 +18,10 @@ from epiloom.state_space import Tree
 if TYPE_CHECKING:
     from epiloom.filtering.run import Run
 
-FEWEST_ANCESTORS = 50  # effective; a row is given no later data that would leave it fewer
+# A row is given no later data that would leave it fewer effective ancestors than this. The next few
+# rows tell it the most, so they are worth more noise.
+FEWEST_ANCESTORS = 50
+NEXT_ROWS, FEWEST_FOR_NEXT_ROWS = 10, 15
 
 
 @dataclass
@@ -71,11 +74,16 @@ def _growing(run: "Run", steps: np.ndarray, tree: _Tree) -> Iterator[tuple[int, 
 def _settled(run: "Run", steps: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
     """For each row in order: ancestors, their weights, and the last row that those rest on."""
     tree = _Tree(count := len(run.last.log_weights))
-    fewest = min(max(FEWEST_ANCESTORS, count**0.5), count / 20)
+    met = np.cumsum(run.observed[steps])
+
+    def fewest(row: int) -> float:
+        near = any(met[row] - met[own] <= NEXT_ROWS for own in tree.generations[0].rows[-1:])
+        return min(FEWEST_FOR_NEXT_ROWS if near else max(FEWEST_ANCESTORS, count**0.5), count / 20)
+
     earlier: list[tuple[np.ndarray, np.ndarray]] = []
     for row, weights in _growing(run, steps, tree):
         now = tree.weighted(weights)
-        while earlier and 1 / (now[0][1] @ now[0][1]) < fewest:
+        while earlier and 1 / (now[0][1] @ now[0][1]) < fewest(row):
             oldest, answer = tree.generations[0], earlier.pop(0)
             yield from [(*answer, row - 1)] * len(oldest.rows)
             oldest.rows.clear()

@@ -136,7 +136,7 @@ def _term_breaks(place: str, terms: tuple[tuple[str, str], ...]) -> np.ndarray:
     """When each term of each year begins and ends, in days since 1970."""
 
     def dates(day: str, years_on: int = 0) -> np.ndarray:
-        months = (_YEARS + years_on).astype("datetime64[M]") + int(day[:2]) - 1
+        months = _YEARS + np.timedelta64(12 * years_on + int(day[:2]) - 1, "M")
         return months.astype("datetime64[D]").astype(float) + int(day[3:]) - 1
 
     spans = [[dates(first) - 1, dates(last, last < first)] for first, last in sorted(terms)]

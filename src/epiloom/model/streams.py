@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from epiloom.data.clock import TOLERANCE
-from epiloom.data.habits import MONDAY
+from epiloom.data.weekdays import MONDAY
 from epiloom.errors import InputError, require_known
 from epiloom.model.expressions import (
     FINITE,

@@ -64,7 +64,7 @@ class Joined:
     def evaluate(self, context: Context) -> Labelled:
         xp, t, times = context.xp, context["t"].values, self.times.evaluate(context).values
         values, axes = _entries(self.sequence, context)
-        row = xp.searchsorted(times[1:-1], t)
+        row = xp.clip(xp.searchsorted(times, t) - 1, 0, len(times) - 2)
         way = xp.clip((t - times[row]) / (times[row + 1] - times[row]), 0, 1)
         return Labelled(values[row] + way * (values[row + 1] - values[row]), axes)
 
