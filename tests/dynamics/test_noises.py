@@ -99,6 +99,16 @@ def test_outliers_come_from_a_heavy_tail(keys, ordinary, wild):
     )
 
 
+def test_an_outlier_never_exceeds_known_trials():
+    model = noisy(noise="binomial", trials=20, probability="count / 15", outliers=0.1)
+    law = on_counts(0.9 * stats.binom(20, 0.8).pmf(COUNTS) + 0.1 * stats.randint(0, 21).pmf(COUNTS))
+    found = filtered(model, frame(day=[1, 2], cases=[0, 20])).conditional_log_likelihood
+    np.testing.assert_allclose(found, law.logpmf([0, 20]))
+    drawn = epiloom.simulate(model, 1, 20_000)["cases"][:, 1]
+    assert_law(drawn, law)
+    assert drawn.max() == 20
+
+
 def test_a_density_of_ones_own_is_used_and_says_what_else_it_lacks():
     def log_density(value, mean, scale):
         return jax.scipy.stats.laplace.logpdf(value, mean, scale)

@@ -164,17 +164,19 @@ def test_weekdays_are_found_in_growing_data_with_gaps():
     assert "Give data" in refusal(epiloom.simulate, model.set(start=datetime.date(2021, 1, 1)))
 
 
-def test_weekdays_by_level_may_be_silent_at_weekends():
+def test_weekdays_by_level_may_be_silent_on_most_days_and_ignore_a_dump():
     dates = pd.date_range("2021-03-04", periods=60)
-    weeks = {"a": WEEK, "b": np.array([3, 1, 1, 1, 1, 0, 0])}
+    weeks = {"a": WEEK, "b": np.array([3, 0, 2, 0, 2, 0, 0]), "c": np.array([0, 0, 7, 0, 0, 0, 0])}
     data = pd.concat(
-        frame(date=dates, place=k, cases=1e4 * x[dates.day_of_week]) for k, x in weeks.items()
+        frame(date=dates, place=place, cases=np.round(1e4 * week[dates.day_of_week]))
+        for place, week in weeks.items()
     )
-    fields = {"strata": {"place": {"levels": ["a", "b"]}}, "parameters": {"daily": 1e4}}
+    data.iloc[30, 2] = 500_000
+    fields = {"strata": {"place": {"levels": [*weeks]}}, "parameters": {"daily": 1e4}}
     model = reported(fields, per="place", weekday="from_data")
-    found = expected_counts(filtered(model, data.round()))[4:11].T / 1e4
-    np.testing.assert_allclose(found, [*weeks.values()], atol=0.002)
-    assert "from Monday: 0.4" in str(epiloom.check(model, data.round()))
+    found = expected_counts(filtered(model, data))[4:11].T / 1e4
+    np.testing.assert_allclose(found, [*weeks.values()], atol=0.01)
+    assert "from Monday: 0.000" in str(epiloom.check(model, data))
 
 
 def test_learned_weekdays_are_parameters_that_a_fit_finds():
@@ -229,6 +231,19 @@ def test_vintages_give_each_levels_shares_and_later_releases_play_no_part(tmp_pa
     assert "Give more releases" in refusal(
         filtered, model, known.query("as_of == 'release 2'").round()
     )
+
+
+def test_vintages_count_ages_from_each_levels_own_newest_value(tmp_path):
+    behind = {0: [0.5, np.nan], 1: [0.8, 0.5], 2: [1, 0.8]}
+    table = releases(lambda age: behind.get(age, [1, 1]), 20).round()
+    table.to_csv(tmp_path / "vintages.csv")
+    fields = {"strata": {"place": {"levels": ["a", "b"]}}, "parameters": {"daily": 10_000}}
+    model = reported(fields, per="place", reported={"vintages": tmp_path / "vintages.csv"})
+    data = table.query("as_of == 'release 20'")
+    found = expected_counts(filtered(model, data))[-4:].T / 10_000
+    np.testing.assert_allclose(found, [[1, 1, 0.8, 0.5], [1, 0.8, 0.5, 1]])
+    too_few = model.set({"observations.cases.reported.rows": 1})
+    assert "reported.rows: is 1, but" in refusal(filtered, too_few, data)
 
 
 def test_flusights_newest_week_was_a_little_incomplete():

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from epiloom.data.clock import TOLERANCE
 from epiloom.data.ratios import pooled_ratios
 from epiloom.data.series import DataSettings, Series, Wanted, matching, read_series
 from epiloom.data.tables import Table
 from epiloom.errors import InputError
+
+_NEARLY_ALL = 0.95
 
 
 class Release(NamedTuple):
@@ -26,9 +29,15 @@ class Release(NamedTuple):
     def end(self) -> float:
         return self.times.max(initial=-np.inf)
 
-    def at(self, time: float) -> np.ndarray:
-        (found,) = np.nonzero(np.abs(self.times - time) < TOLERANCE)
-        return self.values[found[0]] if found.size else np.full(self.values.shape[1:], np.nan)
+    @property
+    def ends(self) -> np.ndarray:
+        """Each level's own."""
+        return np.where(np.isnan(self.values.T), -np.inf, self.times).max(-1, initial=-np.inf).T
+
+    def at(self, times: ArrayLike) -> np.ndarray:
+        """Each level's value at its own time, or NaN."""
+        found = np.abs(self.times - np.transpose(times)[..., None]) < TOLERANCE
+        return np.where(found.any(-1), np.where(found, self.values.T, 0).sum(-1), np.nan).T
 
 
 def read_releases(
@@ -67,18 +76,23 @@ def reported_shares(
     place: str, releases: Sequence[Release], spacing: float, rows: int
 ) -> np.ndarray:
     """How much of its settled value the newest row of a release held, then the one before."""
-    shares = []
-    for age in range(rows):
-        pairs = [
-            (release.at(time), releases[-1].at(time))
-            for release in releases
-            if (time := release.end - age * spacing) < releases[-1].end - rows * spacing + TOLERANCE
-        ]
-        if not pairs or np.isnan(share := pooled_ratios(*np.swapaxes(pairs, 0, 1))).any():
-            raise InputError(
-                place,
-                f"needs a release that ends {rows} or more rows before a later one, neither going "
-                "past the data. Give more releases, fewer rows, or the shares themselves.",
+
+    def share(age: int) -> np.ndarray:
+        pairs, settled = [], releases[-1].ends - rows * spacing + TOLERANCE
+        for release in releases:
+            times = release.ends - age * spacing
+            pairs.append(
+                [release.at(times), np.where(times < settled, releases[-1].at(times), np.nan)]
             )
-        shares.append(share)
-    return np.array(shares)
+        return pooled_ratios(*np.swapaxes(pairs, 0, 1))
+
+    if not releases or np.isnan(shares := np.array(list(map(share, range(rows))))).any():
+        raise InputError(
+            place,
+            f"needs a release that ends {rows} or more rows before a later one, neither going "
+            "past the data. Give more releases, fewer rows, or the shares themselves.",
+        )
+    if (beyond := share(rows).mean()) < _NEARLY_ALL:
+        problem = f"is {rows}, but the row before those held only {beyond:.0%} of its final value."
+        raise InputError(f"{place}.rows", f"{problem} Raise it.")
+    return shares

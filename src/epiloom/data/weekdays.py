@@ -1,7 +1,8 @@
 """The effect of the weekday on daily counts, estimated from those counts."""
 
+import math
+
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from epiloom.data.ratios import pooled_ratios
 from epiloom.errors import InputError
@@ -9,16 +10,30 @@ from epiloom.errors import InputError
 MONDAY = 4  # days after the start of 1970
 _FEWEST_WEEKS = 3  # whole, around each weekday
 _ROUNDS = 10
-_SILENT = 0.05  # a weekday with a smaller factor says too little of the level
+_DUMP = 3  # times both the level and its weekday's usual count, for a count to be left out
+_FEW = 10  # counts, which chance alone can add
 
 
-def _levels(daily: np.ndarray) -> np.ndarray:
-    """The mean of the week around each day."""
-    padded = np.pad(daily, [(3, 3)] + [(0, 0)] * (daily.ndim - 1), constant_values=np.nan)
-    weeks = sliding_window_view(padded, 7, axis=0)
-    weeks = weeks + 0 * weeks[..., ::-1]  # a gap takes its mirror image too, to stay centred
-    known = (~np.isnan(weeks)).sum(axis=-1)
-    return np.nansum(weeks, axis=-1) / np.where(known >= 3, known, np.nan)
+def _levels(counts: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """One series, by week and weekday, as it would be with no weekday effect."""
+    weights, days = np.where(np.isnan(counts), 0, factors).ravel(), np.arange(counts.size)
+    total, weight, moment = (
+        np.convolve(x, np.ones(7), "same")
+        for x in (np.nan_to_num(counts).ravel(), weights, weights * days)
+    )
+    # A week's total tells the level at its centre of weight, which in a growing week matters.
+    if not (known := weight >= 3).any():
+        return np.full(counts.shape, np.nan)
+    times, means = moment[known] / weight[known], total[known] / weight[known]
+    return np.interp(days, times, means, np.nan, np.nan).reshape(counts.shape)
+
+
+def _without_dumps(table: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    ratios = np.ma.masked_invalid(table / np.where(levels > 0, levels, np.nan))
+    usual = np.ma.filled(np.ma.median(ratios, axis=0), 0)
+    return np.where(
+        (usual > 0) & (table > _DUMP * np.maximum(usual, 1) * levels + _FEW), np.nan, table
+    )
 
 
 def weekday_factors(place: str, days: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -28,17 +43,15 @@ def weekday_factors(place: str, days: np.ndarray, values: np.ndarray) -> np.ndar
     """
     days = np.round(days).astype(int) - MONDAY
     days -= 7 * (days[:1] // 7)
-    cells, weeks = values.shape[1:], days.max(initial=0) // 7 + 1
-    table = np.full((weeks, 7, *cells), np.nan)
-    table[days // 7, days % 7] = values
-    factors = np.ones((7, *cells))
-    for _ in range(_ROUNDS):  # in a growing week, the weekday's effect would tilt a plain mean
-        even = table / np.where(factors > _SILENT, factors, np.nan)
-        levels = _levels(even.reshape(-1, *cells)).reshape(table.shape)
-        usable = (~np.isnan(table) & (levels > 0)).reshape(weeks, 7, -1).any(axis=2)
-        if usable.sum(axis=0).min() < _FEWEST_WEEKS:
+    table = np.full((days.max(initial=0) // 7 + 1, 7, math.prod(values.shape[1:])), np.nan)
+    table[days // 7, days % 7] = values.reshape(-1, table.shape[2])
+    factors, kept = np.ones(table.shape[1:]), table
+    for _ in range(_ROUNDS):
+        levels = np.dstack(list(map(_levels, np.moveaxis(kept, 2, 0), factors.T)))
+        kept = _without_dumps(table, levels)
+        if (~np.isnan(table) & (levels > 0)).any(axis=2).sum(axis=0).min() < _FEWEST_WEEKS:
             problem = f"needs {_FEWEST_WEEKS + 1} weeks of counts, with every weekday in them."
             raise InputError(place, f'{problem} Give seven values, or "learned".')
-        factors = np.array([pooled_ratios(table[:, day], levels[:, day]) for day in range(7)])
+        factors = np.array([pooled_ratios(kept[:, day], levels[:, day]) for day in range(7)])
         factors /= factors.mean(axis=0)
-    return factors
+    return factors.reshape(7, *values.shape[1:])

@@ -27,6 +27,7 @@ class Report:
         scope, self.noise = scope.counting(signals), stream.noise
         self.mean = jnp.broadcast_to(scope.value(stream.mean), scope.shape(stream.axes))
         self.law = [self.mean, *map(scope.value, stream.arguments)]
+        self.knows_trials = stream.knows_trials
         self.outliers = scope.value(stream.outliers) if stream.outliers else None
 
     def moments(self) -> tuple[Array, Array]:
@@ -35,7 +36,9 @@ class Report:
         variance = jnp.broadcast_to(self.noise.variance(*self.law), self.mean.shape)
         return self.noise.expectation(*self.law), variance
 
-    def _outlier(self) -> outliers.Outlier:
+    def _outlier(self) -> outliers.Outlier | outliers.AnyOf:
+        if self.knows_trials:
+            return outliers.AnyOf(self.law[1])
         variance = self.moments()[1] if self.noise.variance else 1.0
         return outliers.Outlier(self.noise.support, self.mean, variance)
 

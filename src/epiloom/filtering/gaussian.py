@@ -162,9 +162,6 @@ def culprit_among(space: StateSpace, states: Tree, turn: Turn) -> tuple[Key, Tre
 
     count = len(jax.tree.leaves(states)[0])
     faulty = holds_nan(jax.jit(jax.vmap(trial))(jnp.arange(count), states))
-    index = faulty.argmax()
-    return (
-        (key_of(index), valid(space, member(states, index), turn.parameters))
-        if faulty.any()
-        else None
-    )
+    if not faulty.any():
+        return None
+    return key_of(faulty.argmax()), valid(space, member(states, faulty.argmax()), turn.parameters)

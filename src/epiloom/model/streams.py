@@ -119,4 +119,6 @@ class Streams:
         if seen.outliers is not None and seen.noise == "exact":
             raise InputError(f"{place}.outliers", "does not go with exact noise. Remove it.")
         outliers = None if seen.outliers is None else stated("outliers", SHARE)
-        return Stream(name, axes, gauges, noise, mean, tuple(factors), tuple(arguments), outliers)
+        known = binomial and arguments[0].reads.isdisjoint(may_read - {"t"})
+        law = noise, mean, tuple(factors), tuple(arguments), outliers, known
+        return Stream(name, axes, gauges, *law)

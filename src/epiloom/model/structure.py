@@ -154,6 +154,7 @@ class Stream:
     factors: tuple[Quantity, ...]  # of that mean
     arguments: tuple[Quantity, ...]  # that the noise takes after it
     outliers: Quantity | None
+    knows_trials: bool  # of binomial noise, rather than counting them in the model
 
     @property
     def of_noise(self) -> tuple[Quantity, ...]:

@@ -1,4 +1,4 @@
-"""Laws with the mean of an ordinary report, and a tail that falls as the inverse square."""
+"""Wide laws for reports that have gone wrong."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,10 @@ from epiloom.numerics.elementary import log
 
 
 class Outlier(NamedTuple):
-    """Lomax's law of shape 2, rounded down for counts; for real values, Student's of 2 degrees."""
+    """Lomax's law of shape 2, rounded down for counts; for real values, Student's of 2 degrees.
+
+    Each has about the ordinary mean, and a tail that falls as the inverse square.
+    """
 
     support: str
     mean: Array
@@ -35,3 +38,15 @@ class Outlier(NamedTuple):
             return self.mean + self._scale * (2 * level - 1) / jnp.sqrt(2 * level * (1 - level))
         value = self._scale * (1 / jnp.sqrt(1 - level) - 1)
         return jnp.floor(value) if self.support == "count" else value
+
+
+class AnyOf(NamedTuple):
+    """A count out of some trials, with every number as likely as any other."""
+
+    trials: Array
+
+    def log_density(self, value: Array) -> Array:
+        return jnp.where(value <= self.trials, -log(jnp.floor(self.trials) + 1), -jnp.inf)
+
+    def quantile(self, level: Array) -> Array:
+        return jnp.floor(level * (jnp.floor(self.trials) + 1))
