@@ -25,3 +25,10 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_code():
+    """Each compiled kernel holds memory mappings, and Linux allows a process only 65,530."""
+    yield
+    jax.clear_caches()
