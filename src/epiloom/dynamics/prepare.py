@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from epiloom.data.timeline import Timeline
+from epiloom.data.vintages import Release
 from epiloom.dynamics import wiring
 from epiloom.dynamics.beginnings import FirstCounts
 from epiloom.dynamics.blocks import blocks_along
@@ -23,7 +24,7 @@ from epiloom.dynamics.system import BEGINNING, Numbers, System
 from epiloom.errors import InputError
 from epiloom.model.model import Model
 from epiloom.model.scope import Scope
-from epiloom.model.streams import newest_row
+from epiloom.model.streams import NEVER, newest_row
 from epiloom.numerics.batch import width
 from epiloom.numerics.loops import require_room
 from epiloom.settings import Filter
@@ -81,7 +82,7 @@ def _newest_rows(model: Model, timeline: Timeline, seen: Seen | None) -> Numbers
     numbers: Numbers = {}
     for name in (name for name in seen or () if model.observations[name].reported):
         assert seen is not None
-        times = np.where(np.isnan(seen[name].T), -1e9, timeline.times).max(axis=-1).T
+        times = np.maximum(Release(timeline.times, seen[name]).ends, NEVER)
         values = times, np.float64(timeline.spacing(name, None))
         numbers |= dict(zip(newest_row(name), values, strict=True))
     return numbers

@@ -16,13 +16,14 @@ _MEMBERS_FOR_EACH_VALUE = 50  # with fewer, chance correlations shrink an ensemb
 
 def require_gaussian(model: Model) -> None:
     """Refuse what two moments cannot describe."""
-    structure, start = model.resolved.structure, model.resolved.at_start(model.origin, False)
+    structure = model.resolved.structure
     for latent in structure.latents:
         place, every = f"latents.{latent.name}", model.latents[latent.name].every
         if latent.kind == "arrivals":
             problem = "has arrivals, whose jumps a Gaussian filter cannot follow."
             raise InputError(place, f"{problem} {_USE_PARTICLES}.")
         if latent.kind == "gamma_noise" and latent.sigma:
+            start = model.resolved.at_start(model.origin, False)
             shortest = SMALLEST_GAMMA_SHAPE * np.max(start.value(latent.sigma)) ** 2
             if every < shortest:
                 advice = f"{_USE_PARTICLES}, or make its every at least {math.ceil(shortest)}."

@@ -111,7 +111,8 @@ def paths(run: "Run", steps: np.ndarray, levels: np.ndarray) -> Iterator[tuple[T
     tree = _Tree(len(run.last.log_weights))
     for row, weights in _growing(run, steps, tree):
         tree.generations[-1].rows.append(row)
-        reached = np.cumsum(weights)
+        last = weights
+    reached = np.cumsum(last)
     chosen, by_row = np.searchsorted(reached, levels * reached[-1]), dict[int, np.ndarray]()
     for generation in reversed(tree.generations):
         by_row |= dict.fromkeys(generation.rows, generation.kept[chosen])

@@ -19,7 +19,7 @@ from epiloom.filtering.members import Members, smooth_with_lag
 from epiloom.filtering.particle import advanced, first_faulty, first_particles, terms_of
 from epiloom.numerics.batch import holds_nan, member, width
 from epiloom.numerics.keys import child, uniform
-from epiloom.numerics.resampling import running_total, systematic
+from epiloom.numerics.resampling import relative_weights, running_total, systematic
 from epiloom.state_space import StateSpace, Tree, particle_key
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Blockwise:
                 raise InputError("log_density", "must give a term for each entry, to be in blocks.")
             by_block = jnp.zeros((self.count, self.blocks)).at[:, turn.tuning[1]].add(terms)
             top = by_block.max(axis=0)
-            weights = jnp.where(by_block <= top - 300, 0.0, jnp.exp(by_block - top))
+            weights = relative_weights(by_block, top)
             reached = running_total(weights)
             offsets = uniform(child(child(turn.key, turn.number), "resample"), (self.blocks,))
             parents = jax.vmap(systematic, (0, 1), 1)(offsets, reached)

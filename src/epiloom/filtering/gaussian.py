@@ -61,7 +61,7 @@ def short_of_the_edge(space: StateSpace, before: Tree, after: Tree, parameters: 
     )
 
 
-def measured(space: StateSpace, turn: Turn, key: StandIn, state: Tree) -> tuple[Tree, Tree]:
+def measured(space: StateSpace, turn: Turn, key: Key, state: Tree) -> tuple[Tree, Tree]:
     """The observation's mean and variance or else, with its noise among the variables, itself."""
     if space.moments:
         mean, variance = space.moments(state, turn.parameters, turn.step)

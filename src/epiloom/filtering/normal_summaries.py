@@ -18,7 +18,6 @@ from epiloom.filtering import gaussian
 from epiloom.filtering.engine import Normal, Turn
 from epiloom.filtering.sigma_points import continued, flat
 from epiloom.filtering.unscented import Unscented
-from epiloom.numerics.stand_in import Key
 from epiloom.state_space import Tree
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
@@ -30,8 +29,8 @@ _VALUES_AT_ONCE = 64
 def _of_state(engine: Unscented, law: Normal, turn: Turn, scores: Array) -> Tree:
     space, parameters, (mean, unravel) = engine.space, turn.parameters, ravel_pytree(law.mean)
 
-    def shown(state: Tree, key: Key = None) -> Tree:
-        expected = gaussian.measured(space, turn, key, state)[0] if space.moments else None
+    def shown(state: Tree) -> Tree:
+        expected = gaussian.measured(space, turn, None, state)[0] if space.moments else None
         return jax.tree.map(
             lambda x: jnp.asarray(x, float), (space.describe(state, parameters), expected)
         )

@@ -21,7 +21,7 @@ from epiloom.filtering.engine import Sample, Smoothed, Turn, is_observed
 from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.loops import require_room
-from epiloom.numerics.resampling import running_total, systematic
+from epiloom.numerics.resampling import relative_weights, running_total, systematic
 from epiloom.state_space import StateSpace, Tree, initial_states, particle_key
 
 if TYPE_CHECKING:
@@ -144,8 +144,7 @@ class Bootstrap:
         )
         top = joint.max()
         collapsed = top == -jnp.inf
-        # Weights too small to matter are zeroed: their squares would be slow denormal numbers.
-        weights = jnp.where(joint <= top - 300, 0.0, jnp.exp(joint - top))
+        weights = relative_weights(joint, top)
         reached = running_total(weights)
         total = reached[-1]
         log_likelihood = jnp.where(observed, top + jnp.log(total), 0.0)

@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from epiloom.filtering.engine import Normal, as_rows
+from epiloom.filtering.engine import Normal
+from epiloom.numerics.batch import width
 from epiloom.numerics.loops import require_room
 from epiloom.numerics.stand_in import StandIn
 from epiloom.state_space import Tree
@@ -81,7 +82,7 @@ def transformed(function: Function, law: Normal, project: Projection, weights: s
     places, result = _variables(function, law.mean)
     states = len(mean)
     size = states + max((place.stop for place in places.values()), default=0)
-    numbers = 8 * size * (size + len(as_rows(jax.tree.map(lambda x: x[None], result)).T))
+    numbers = 8 * size * (size + width(result))
     require_room("the unscented filter", numbers, "Use the ensemble filter.")
     reach = math.sqrt(3 if weights == "central" else max(size, 1))
 

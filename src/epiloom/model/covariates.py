@@ -10,7 +10,7 @@ from epiloom.data.fields import MomentField, OneOrMore
 from epiloom.data.series import DataSettings, Wanted, read_series
 from epiloom.data.tables import read_table
 from epiloom.errors import InputError, listing, require_known
-from epiloom.model.fields import Block
+from epiloom.model.fields import as_array
 from epiloom.model.parts import Levels, TableField, from_file
 from epiloom.model.reader import Reader
 from epiloom.model.timed import ENTRY, Joined, Stepped
@@ -77,12 +77,7 @@ def define_covariate(reader: Reader, name: str, part: Covariate) -> None:
         raise InputError(f"{place}.times", "must increase.")
     times -= reader.day_zero(place) if dated else 0
     shape = (len(times), *(len(reader.levels[axis]) for axis in part.per))
-    try:
-        values = (
-            part.values.numbers if isinstance(part.values, Block) else np.array(part.values, float)
-        )
-    except (TypeError, ValueError):
-        values = np.empty(0)
+    values = as_array(part.values)
     if values.shape != shape:
         raise InputError(f"{place}.values", f"needs numbers of the shape {shape}, with time first.")
     sequence, key = reader.constant(f"{place}.values", values, (ENTRY, *part.per)), f"{place}.times"

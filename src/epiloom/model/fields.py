@@ -66,6 +66,14 @@ def as_value(given: Any, depth: int = 0) -> Value:
     )
 
 
+def as_array(value: Value) -> np.ndarray:
+    """Plain numbers as an array, which is empty if the value holds anything else."""
+    try:
+        return value.numbers if isinstance(value, Block) else np.array(value, float)
+    except (TypeError, ValueError):
+        return np.empty(0)
+
+
 def as_number(given: Any) -> float:
     """A number, or arithmetic on numbers such as "1 / 12"."""
     if isinstance(given, str):

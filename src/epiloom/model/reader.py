@@ -17,7 +17,7 @@ from epiloom.model.expressions import (
     Quantity,
     Range,
 )
-from epiloom.model.fields import Block, Value
+from epiloom.model.fields import Block, Value, as_array
 from epiloom.model.formula import parse
 from epiloom.model.names import IN_FORMULAS
 from epiloom.model.parts import Distances
@@ -70,10 +70,7 @@ class Reader:
         levels = self.levels[part.axis]
         if isinstance(given, dict):
             given = tuple(self._by_level(f"{place}.coordinates", given, [part.axis])[1].values())
-        try:
-            points = given.numbers if isinstance(given, Block) else np.array(given, float)
-        except (TypeError, ValueError):
-            points = np.empty(0)
+        points = as_array(given)
         if points.ndim != 2 or len(points) != len(levels):
             problem = f"needs a row of numbers for each of the {len(levels)} levels of {part.axis}."
             raise InputError(f"{place}.coordinates", problem)

@@ -26,6 +26,7 @@ from epiloom.model.structure import DailyDelay, Gauge, Stream
 from epiloom.model.timed import Cycle, Picked
 from epiloom.model.trees import built, multiplied
 
+NEVER = -1e9  # the time of the newest value, where there is none
 _RANGES = {"dispersion": POSITIVE, "trials": NON_NEGATIVE, "sd": NON_NEGATIVE, "sigma": POSITIVE}
 
 
@@ -82,7 +83,7 @@ class Streams:
             habits[key] = Cycle(reader.sequence(key, factors, seen.per), day)
         if seen.reported and isinstance(seen.reported, tuple):
             key, (newest, spacing) = f"{place}.reported", newest_row(name)
-            never = np.full([len(reader.levels[axis]) for axis in seen.per], -1e9)  # without data
+            never = np.full([len(reader.levels[axis]) for axis in seen.per], NEVER)  # without data
             reader.name(key, newest, reader.constant(newest, never, seen.per))
             reader.define(key, spacing, 1.0, ())
             age = Formula.of(built("(newest - t) / spacing", newest=newest, spacing=spacing))

@@ -4,6 +4,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
+def relative_weights(log_weights: Array, top: Array) -> Array:
+    """Weights over the largest, whose logarithm is `top`."""
+    # Weights too small to matter are zeroed: their squares would be slow denormal numbers.
+    return jnp.where(log_weights <= top - 300, 0.0, jnp.exp(log_weights - top))
+
+
 def running_total(values: Array) -> Array:
     """The cumulative sum along the first dimension."""
 
