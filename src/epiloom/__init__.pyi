@@ -6,10 +6,11 @@ from .api.derived import growth_rate as growth_rate
 from .api.derived import reproduction_number as reproduction_number
 from .api.filter_result import FilterResult as FilterResult
 from .api.filtering import filter as filter
-from .api.fitting import Fit as Fit
+from .api.fit_result import Fit as Fit
 from .api.fitting import fit as fit
 from .api.forecasting import Forecast as Forecast
 from .api.forecasting import forecast as forecast
+from .api.likelihood import likelihood_factor as likelihood_factor
 from .api.likelihood import log_likelihood as log_likelihood
 from .api.pieces import Pieces as Pieces
 from .api.pieces import take_apart as take_apart
@@ -29,6 +30,16 @@ from .distributions.discrete import (
 from .distributions.events import EventList as EventList
 from .distributions.named import as_distribution as as_distribution
 from .errors import InputError as InputError
+from .inference.verdict import Verdict as Verdict
+from .methods import ABC as ABC
+from .methods import EKI as EKI
+from .methods import IF2 as IF2
+from .methods import MAP as MAP
+from .methods import MLE as MLE
+from .methods import NUTS as NUTS
+from .methods import PMMH as PMMH
+from .methods import Automatic as Automatic
+from .methods import LiuWest as LiuWest
 from .model.covariates import Covariate as Covariate
 from .model.latents import Latent as Latent
 from .model.loading import load as load
@@ -54,7 +65,6 @@ from .model.strata import Stratum as Stratum
 from .model.strata import Travel as Travel
 from .settings import BlockFilter as BlockFilter
 from .settings import EnsembleFilter as EnsembleFilter
-from .settings import LiuWest as LiuWest
 from .settings import ParticleFilter as ParticleFilter
 from .settings import UnscentedFilter as UnscentedFilter
 from .state_space import Blocks as Blocks

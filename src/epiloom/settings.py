@@ -1,7 +1,7 @@
-"""Settings of the engines. One class serves both Python and a table of the model file."""
+"""Checked tables of settings, and those of the filters. One class serves Python and TOML."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -93,6 +93,9 @@ class Section(BaseModel):
             case _:
                 problem = fault["msg"].removeprefix("Input ")
         return InputError(place, f"{problem}, but is {fault['input']!r:.80}.")
+
+
+Kind = TypeVar("Kind", bound=Section)
 
 
 class Filter(Section):
@@ -188,27 +191,17 @@ FILTERS: dict[str, type[Filter]] = {
 }
 
 
-def as_filter(given: Any) -> Filter:
-    """A filter's settings, from those, its name or a table of their keys."""
-    if isinstance(given, Filter):
-        given = given.stated | {"method": given.method}
+def as_one_of(kinds: Mapping[str, type[Kind]], given: Any, example: str) -> Kind:
+    """Settings, from those, a method's name or a table of keys. The first kind is the default."""
+    if isinstance(given, tuple(kinds.values())):
+        given = given.stated | {"method": dict(given)["method"]}
     if not isinstance(given, str | Mapping):
-        advice = "Pass a name or settings, such as epiloom.ParticleFilter(...)."
-        raise InputError("method", f"should be a filter, but is {given!r:.60}. {advice}")
+        advice = f"Pass a name or settings, such as epiloom.{example}(...)."
+        raise InputError("method", f"cannot be {given!r:.60}. {advice}")
     keys = {"method": given} if isinstance(given, str) else given
-    require_known("method", "choice", [name := str(keys.get("method", "particle"))], FILTERS)
-    return FILTERS[name](**keys)
+    require_known("method", "choice", [name := str(keys.get("method", next(iter(kinds))))], kinds)
+    return kinds[name](**keys)
 
 
-class LiuWest(Section):
-    """Fitting by a particle filter whose particles carry parameters; `[fit]` in a model file.
-
-    The parameters are jittered after each resampling or, as in ConfigurableEpi, each observation.
-    A lower `discount` moves them further. `jitter_floor` is the least variance of a move, as a
-    share of the prior's variance.
-    """
-
-    method: Literal["liu-west"] = "liu-west"
-    discount: float = Field(default=0.95, ge=1 / 3, le=1)
-    jitter_floor: float = Field(default=0.001, ge=0, le=1)
-    move_after: Literal["resampling", "observation"] = "resampling"
+def as_filter(given: Any) -> Filter:
+    return as_one_of(FILTERS, given, "ParticleFilter")

@@ -87,10 +87,14 @@ def particle_key(key: Array, step: ArrayLike, particle: ArrayLike) -> Array:
     return child(child(child(key, step), "advance"), particle)
 
 
+def initial_key(key: Array, particle: ArrayLike) -> Array:
+    return child(child(key, "initial"), particle)
+
+
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def initial_states(space: StateSpace, key: Array, parameters: Tree, count: int) -> Tree:
     """Independent draws of the initial state."""
-    keys = jax.vmap(child, (None, 0))(child(key, "initial"), jnp.arange(count))
+    keys = jax.vmap(initial_key, (None, 0))(key, jnp.arange(count))
     states = jax.vmap(space.initial, (0, None))(keys, parameters)
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), states)  # no weak types, for `jit`
 

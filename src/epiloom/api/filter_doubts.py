@@ -1,7 +1,7 @@
 """Reasons not to trust a filter's run, in the user's terms."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from epiloom.api.inputs import Observed
 from epiloom.api.tasks import Task
 from epiloom.errors import listing
 from epiloom.filtering.run import Run
-from epiloom.settings import EnsembleFilter, ParticleFilter
+from epiloom.settings import EnsembleFilter, Filter, ParticleFilter
 
 LOW_ESS = 0.02  # of the particles
 MOST_SURPRISE = 10  # sds
@@ -21,6 +21,8 @@ MOST_VAGUENESS = 0.75
 SMALL_COUNT = 5
 FEWEST_LATER_ROWS = 3
 FEWEST_PATHS = 10
+
+Namer = Callable[[int], str]
 
 
 def warn_of(messages: Iterable[str]) -> None:
@@ -78,34 +80,35 @@ def _small_counts(observed: Observed) -> Iterator[str]:
             )
 
 
-def _strains(task: Task, surprise: np.ndarray, vagueness: np.ndarray) -> Iterator[str]:
+def _strains(name: Namer, surprise: np.ndarray, vagueness: np.ndarray) -> Iterator[str]:
     if surprise.max() > MOST_SURPRISE:
         yield (
-            f"At {task.name_step(int(surprise.argmax()))} a value lay {surprise.max():,.0f} sds "
+            f"At {name(int(surprise.argmax()))} a value lay {surprise.max():,.0f} sds "
             "from its prediction, too far for a Gaussian filter to be accurate. Check that "
             "row and the parameters, or use the particle filter."
         )
     if vagueness.max() > MOST_VAGUENESS:
         yield (
-            f"At {task.name_step(int(vagueness.argmax()))} an expected value had an sd of "
+            f"At {name(int(vagueness.argmax()))} an expected value had an sd of "
             f"{vagueness.max():.0%} of its mean, too skewed for a Gaussian filter: its states may "
             "be far out. Narrow the latents' sds, or use the particle filter."
         )
 
 
-def of_run(run: Run, task: Task) -> Iterator[str]:
+def of_health(
+    health: np.ndarray, method: Filter, name: Namer, observed: Observed | None
+) -> Iterator[str]:
     """For a run that reached the end."""
-    health, method = run.health, task.method
     if not method.is_gaussian and health.min() < LOW_ESS * method.size:
         yield (
-            f"At {task.name_step(int(health.argmin()))} only {health.min():,.0f} of "
+            f"At {name(int(health.argmin()))} only {health.min():,.0f} of "
             f"{method.size:,} particles were effective, so results may change with the "
             "seed. Use more particles, or a model under which that row is less surprising."
         )
     if method.is_gaussian:
-        yield from _strains(task, *health.T)
-    if task.observed and isinstance(method, EnsembleFilter):
-        yield from _small_counts(task.observed)
+        yield from _strains(name, *health.T)
+    if observed and isinstance(method, EnsembleFilter):
+        yield from _small_counts(observed)
 
 
 def of_smoothing(run: Run, task: Task, horizons: np.ndarray) -> Iterator[str]:

@@ -53,6 +53,27 @@ def _levels(levels: Sequence[float]) -> tuple[float, ...]:
     return tuple(np.ravel(levels).tolist())
 
 
+def _labelled(task: Task, tree: Tree, levels: Sequence[float], bare_name: str) -> xr.Dataset:
+    if task.observed and tree and bare_name == "observation":
+        for name, values in tree.items():  # a stream has no value at a row inside its window
+            values[~task.observed.timeline.reports(name)[: len(values)]] = np.nan
+    dataset = task.labels.dataset(tree, ("time", "statistic"), bare_name)
+    return dataset.assign_coords(statistic=statistic_names(levels))
+
+
+def smoothing_of(
+    run: Run, task: Task, levels: Sequence[float] = SHOWN_LEVELS, progress: Progress | None = None
+) -> tuple[Smoothing, list[str]]:
+    """With any reasons not to trust it."""
+    states, fitted, horizons = summaries.smoothed(run, task.rows, levels, progress)
+    until = {"given_until": ("time", task.labels.times[horizons])}
+    smoothing = Smoothing(
+        _labelled(task, states, levels, "state").assign_coords(until),
+        _labelled(task, fitted, levels, "observation").assign_coords(until),
+    )
+    return smoothing, list(filter_doubts.of_smoothing(run, task, horizons))
+
+
 class FilterResult:
     """One pass of a filter. Summaries are worked out when first read, by replaying the seed.
 
@@ -74,7 +95,8 @@ class FilterResult:
         self.method, self.seed, self.observed = task.method, int(seed), task.observed
         self.log_likelihood = float(run.log_likelihoods.sum())
         self.collapse = filter_doubts.collapse_of(run, task) if run.collapsed else None
-        doubts = [self.collapse.message] if self.collapse else filter_doubts.of_run(run, task)
+        strains = filter_doubts.of_health(run.health, task.method, task.name_step, task.observed)
+        doubts = [self.collapse.message] if self.collapse else strains
         self.warnings = (*(task.observed.warnings if task.observed else ()), *doubts)
 
     def __repr__(self) -> str:
@@ -97,13 +119,6 @@ class FilterResult:
     def _explained_rows(self) -> np.ndarray:
         return self._rows[:-1] if self.collapse else self._rows
 
-    def _labelled(self, tree: Tree, levels: Sequence[float], bare_name: str) -> xr.Dataset:
-        if self.observed and tree and bare_name == "observation":
-            for name, values in tree.items():  # a stream has no value at a row inside its window
-                values[~self.observed.timeline.reports(name)[: len(values)]] = np.nan
-        dataset = self._labels.dataset(tree, ("time", "statistic"), bare_name)
-        return dataset.assign_coords(statistic=statistic_names(levels))
-
     def summarise(
         self, levels: Sequence[float] = SHOWN_LEVELS, progress: Progress | None = None
     ) -> Summary:
@@ -112,9 +127,9 @@ class FilterResult:
             parts = summaries.summarise(self._run, self._rows, levels, progress)
             states, fitted = member(parts[:2], slice(len(self._explained_rows)))
             self._summaries[levels] = Summary(
-                self._labelled(states, levels, "state"),
-                self._labelled(fitted, levels, "observation"),
-                self._labelled(parts.predicted, levels, "observation"),
+                _labelled(self._task, states, levels, "state"),
+                _labelled(self._task, fitted, levels, "observation"),
+                _labelled(self._task, parts.predicted, levels, "observation"),
             )
         return self._summaries[levels]
 
@@ -128,20 +143,15 @@ class FilterResult:
         """Means, sds and quantiles at each row, given the later rows too."""
         self._require_whole("smoothing")
         if (levels := _levels(levels)) not in self._smoothings:
-            states, fitted, horizons = summaries.smoothed(self._run, self._rows, levels, progress)
-            warn_of(filter_doubts.of_smoothing(self._run, self._task, horizons))
-            until = {"given_until": ("time", self._labels.times[horizons])}
-            self._smoothings[levels] = Smoothing(
-                self._labelled(states, levels, "state").assign_coords(until),
-                self._labelled(fitted, levels, "observation").assign_coords(until),
-            )
+            self._smoothings[levels], doubts = smoothing_of(self._run, self._task, levels, progress)
+            warn_of(doubts)
         return self._smoothings[levels]
 
     @property
     def predicted_states(self) -> xr.Dataset:
         """Compartments and latents given the earlier rows only."""
         found = summaries.predicted_states(self._run, self._rows, SHOWN_LEVELS)
-        return self._labelled(found, SHOWN_LEVELS, "state")
+        return _labelled(self._task, found, SHOWN_LEVELS, "state")
 
     @property
     def states(self) -> xr.Dataset:
@@ -197,7 +207,9 @@ class FilterResult:
         each = width(self._run.last.particles) // self.method.size
         require_room("draws", len(self._rows) * draws * each, "Ask for fewer.")
         levels = np.asarray(uniform(seed_key(seed, "paths"), (draws,)))
-        found = zip(self._rows, ancestry.paths(self._run, self._rows, levels), strict=True)
+        reached = np.cumsum(np.exp(self._run.last.log_weights))
+        chosen = np.searchsorted(reached, levels * reached[-1])
+        found = zip(self._rows, ancestry.paths(self._run, self._rows, chosen), strict=True)
         rows = [(self._described(states, step), distinct) for step, (states, distinct) in found]
         states = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *(x for x, _ in rows))
         distinct = np.array([count for _, count in rows])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import xarray as xr
 
-from epiloom.api.fitting import Fit
+from epiloom.api.fit_result import Fit
 from epiloom.api.inputs import require_draws, require_instance
 from epiloom.api.labels import Labels, summary_of_draws, summary_table
 from epiloom.data.timeline import Timeline
@@ -52,7 +52,7 @@ class Forecast:
         from epiloom.report.plots import fans
 
         fit = self.fit
-        return fans(fit.summarise().fitted, summary_of_draws(self.draws), fit.observed.dataset)
+        return fans(fit.fitted, summary_of_draws(self.draws), fit.observed.dataset)
 
 
 def forecast(
@@ -75,7 +75,7 @@ def forecast(
     key = seed_key(seed, "forecast")
     past = fit.observed
     future = prepare(model, timeline, model.priors, after=past.timeline, seen=past.series.values)
-    paths = run_ahead(future, fit.draws, key, settings.draws, progress)
+    paths = run_ahead(future, fit.ends, key, settings.draws, progress)
     everything = Labels.of(model, timeline).dataset(paths, ("draw", "time"))
     streams = list(model.observations)
     return Forecast(fit, everything[streams], everything.drop_vars(streams), timeline)

@@ -37,6 +37,11 @@ class Labels:
         structure = model.resolved.structure
         return cls(np.empty(0), state_axes(structure), structure.levels)
 
+    @classmethod
+    def of_priors(cls, model: Model) -> "Labels":
+        axes = {name: prior.per for name, prior in model.priors.items()}
+        return cls(np.empty(0), axes, model.resolved.structure.levels)
+
     def dataset(self, tree: Any, leading: Sequence[str], bare_name: str = "state") -> xr.Dataset:
         """A pytree of arrays that all begin with the `leading` dimensions."""
         arrays = {
@@ -49,7 +54,7 @@ class Labels:
             variables[name] = ((*leading, *self.axes_of.get(name, unnamed)), arrays[name])
         dataset = xr.Dataset(variables)
         coordinates = {axis: list(levels) for axis, levels in self.levels.items()}
-        for dimension in {"time", "draw"} & set(dataset.dims):
+        for dimension in {"time", "chain", "draw"} & set(dataset.dims):
             size = dataset.sizes[dimension]
             dataset.coords[dimension] = (
                 self.times[:size] if dimension == "time" else np.arange(size)

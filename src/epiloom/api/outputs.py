@@ -1,5 +1,6 @@
 """The files that the commands write."""
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import xarray as xr
 
 from epiloom.api.filter_result import FilterResult
-from epiloom.api.fitting import Fit
+from epiloom.api.fit_result import Fit
 from epiloom.api.forecasting import Forecast
-from epiloom.api.inputs import Observed
 from epiloom.api.labels import draws_table, summary_table
 from epiloom.data.files import write_csv, write_text
 from epiloom.model.model import Model
+from epiloom.settings import Filter
 
 _BY_ROW = ("summary.json", "states.csv", "predictions.csv", "diagnostics.csv")
 FILES = {
@@ -27,6 +28,7 @@ FILES = {
 NET_FILES = ("transitions.csv", "incidence.csv")
 EQUILIBRIUM_FILE = "equilibrium.csv"
 PATHS_FILE = "paths.csv"
+CHECKPOINT_FILE = "checkpoint.db"
 
 
 def write_equilibrium(counts: xr.Dataset, folder: Path) -> None:
@@ -56,50 +58,75 @@ def write_paths(paths: xr.Dataset, folder: Path) -> None:
     write_csv(draws_table(paths), folder / PATHS_FILE)
 
 
-def _summary(observed: Observed, result: FilterResult | Fit) -> str:
-    model = observed.model
-    summary: dict[str, Any] = {
+def _write_summary(result: FilterResult | Fit, used: Filter, folder: Path, **more: Any) -> None:
+    summary = {
         "log_likelihood": result.log_likelihood,
         "lowest_ess": None if result.ess is None else float(result.ess.min()),
         "warnings": result.warnings,
         "seed": result.seed,
-        "filter": (model.filter if isinstance(result, Fit) else result.method).model_dump(),
+        "filter": used.model_dump(),
     }
-    if isinstance(result, Fit):
-        summary |= {"method": result.method, "fit": model.fit.model_dump()}
-    elif result.collapse:
-        time = observed.timeline.times[len(result.conditional_log_likelihood) - 1]
-        when = observed.timeline.clock.name(time) if observed.series.dated else time
-        summary["collapse"] = {"time": when, "streams": result.collapse.streams}
     # JSON has no word for infinity, but readers take this number for it.
-    return json.dumps(summary, indent=2).replace("-Infinity", "-1e999", 1) + "\n"
+    text = json.dumps(summary | more, indent=2).replace("-Infinity", "-1e999", 1)
+    write_text(text + "\n", folder / "summary.json")
 
 
-def write_results(
-    past: FilterResult | Fit,
-    ahead: Forecast | None,
-    folder: Path,
-    title: str | None,
-    smooth: bool = False,
+def _write_by_row(
+    states: xr.Dataset, predictions: xr.Dataset, diagnostics: xr.Dataset, folder: Path
 ) -> None:
-    """The files of `filter`, `fit` or `forecast`, and with a `title` the report."""
-    assert past.observed is not None
-    rows = xr.merge([x for x in (past.conditional_log_likelihood, past.ess) if x is not None])
-    smoothing = past.smooth() if smooth and isinstance(past, FilterResult) else None
-    predictions, seen = past.predictions, past.observed.dataset
-    innovations = (seen - predictions.sel(statistic="mean")).assign_coords(statistic="innovation")
-    predictions = xr.concat([predictions, innovations], "statistic", coords="minimal")
-    write_text(_summary(past.observed, past), folder / "summary.json")
-    write_csv(summary_table(smoothing.states if smoothing else past.states), folder / "states.csv")
+    write_csv(summary_table(states), folder / "states.csv")
     write_csv(summary_table(predictions), folder / "predictions.csv")
-    write_csv(rows.to_dataframe().reset_index(), folder / "diagnostics.csv")
-    if isinstance(past, Fit):
-        write_csv(past.parameters, folder / "parameters.csv")
-        past.save(folder / "fit.nc")
-    if ahead:
-        write_csv(ahead.to_hubverse(), folder / "forecast.csv")
-        write_csv(draws_table(ahead.draws), folder / "forecast_draws.csv")
-    if title:
-        from epiloom.api.reporting import report  # Matplotlib takes a second to load
+    write_csv(diagnostics.to_dataframe().reset_index(), folder / "diagnostics.csv")
 
-        write_text(report(title, past.observed, past, ahead, smoothing), folder / "report.html")
+
+def write_filter(result: FilterResult, folder: Path, smooth: bool, title: str | None) -> None:
+    """With a `title`, the report too."""
+    assert result.observed is not None
+    timeline, collapse = result.observed.timeline, {}
+    if result.collapse:
+        time = timeline.times[len(result.conditional_log_likelihood) - 1]
+        when = timeline.clock.name(time) if result.observed.series.dated else time
+        collapse = {"collapse": {"time": when, "streams": result.collapse.streams}}
+    _write_summary(result, result.method, folder, **collapse)
+    smoothing, predictions = result.smooth() if smooth else None, result.predictions
+    innovations = result.observed.dataset - predictions.sel(statistic="mean")
+    both = [predictions, innovations.assign_coords(statistic="innovation")]
+    _write_by_row(
+        (smoothing or result).states,
+        xr.concat(both, "statistic", coords="minimal"),
+        xr.merge([x for x in (result.conditional_log_likelihood, result.ess) if x is not None]),
+        folder,
+    )
+    if title:
+        from epiloom.api.reporting import filter_report  # Matplotlib takes a second to load
+
+        write_text(filter_report(title, result, smoothing), folder / "report.html")
+
+
+def write_fit(fit: Fit, folder: Path) -> None:
+    fit.save(folder / "fit.nc")
+    verdict = fit.verdict
+    _write_summary(
+        fit,
+        fit.filter,
+        folder,
+        method=fit.method,
+        account=fit.account,
+        verdict={"trusted": verdict.trusted, "exact": verdict.exact, **dataclasses.asdict(verdict)},
+        log_evidence=fit.log_evidence,
+        revised=fit.revised,
+        fit=fit.model.fit.model_dump(),
+    )
+    write_csv(fit.parameters, folder / "parameters.csv")
+    _write_by_row(fit.states, fit.predictions, fit.groups["diagnostics"], folder)
+
+
+def write_forecast(ahead: Forecast, folder: Path) -> None:
+    write_csv(ahead.to_hubverse(), folder / "forecast.csv")
+    write_csv(draws_table(ahead.draws), folder / "forecast_draws.csv")
+
+
+def write_fit_report(title: str, fit: Fit, ahead: Forecast | None, folder: Path) -> None:
+    from epiloom.api.reporting import fit_report
+
+    write_text(fit_report(title, fit, ahead), folder / "report.html")

@@ -1,11 +1,13 @@
 """Chooses what `report.html` shows for each kind of result."""
 
+import xarray as xr
+
 from epiloom.api.checking import describe_data, describe_dynamics
 from epiloom.api.filter_result import FilterResult, Smoothing
-from epiloom.api.fitting import Fit
+from epiloom.api.fit_result import Fit, by_name
 from epiloom.api.forecasting import Forecast
-from epiloom.api.inputs import Observed
 from epiloom.api.labels import summary_of_draws, summary_table
+from epiloom.model.model import Model
 from epiloom.model.structure import R_EFFECTIVE
 from epiloom.report import plots
 from epiloom.report.page import Part, render
@@ -15,66 +17,84 @@ _FILTERED = "Each time uses the data up to it."
 _SMOOTHED = "Each time uses the later data too."
 
 
-def _forecast_parts(result: Forecast) -> list[Part]:
+def _forecast_part(result: Forecast) -> Part:
     table = summary_table(summary_of_draws(result.draws)).drop(columns="sd")
     note = (
         f"{_BANDS} The fit is of the expected count. The forecast is of the reports themselves, "
         "so it includes their noise."
     )
-    return [Part("Forecast", note, result.plot(), table)]
+    return Part("Forecast", note, result.plot(), table)
 
 
 def _parameter_parts(fit: Fit) -> list[Part]:
-    if not fit.model.priors:
+    if not (draws := by_name(fit.posterior)):
         return []
-    figure = plots.histograms(fit.draws_by_name)
-    note = "Given all the data. The Liu-West method is approximate: compare a few seeds."
-    return [Part("Parameters", note, figure, fit.parameters.drop(columns=["ess", "rhat"]))]
+    table = fit.parameters.dropna(axis="columns", how="all")
+    note = "Where the posterior is no narrower than the prior, the data have said little."
+    parts = [Part("Parameters", note, plots.histograms(draws, by_name(fit.prior)), table)]
+    if "rhat" in table:
+        note = "Each colour is a chain. They should overlap, with no trend and no long rest."
+        parts.append(Part("Traces", note, plots.traces(draws)))
+    return parts
 
 
-def report(
-    title: str,
-    observed: Observed,
-    past: FilterResult | Fit,
-    ahead: Forecast | None,
-    smoothing: Smoothing | None = None,
-) -> str:
-    """The HTML of a filter's or a fit's report, with a forecast if there is one."""
-    model, summary = observed.model, past.summarise()
+def _hidden_parts(
+    model: Model, states: xr.Dataset, future: xr.Dataset | None, given: str
+) -> list[Part]:
+    groups = {
+        "Latent processes": list(model.latents),
+        "Effective reproduction number": [R_EFFECTIVE] * model.R_effective,
+    }
+    parts = [Part(k, given, plots.fans(states[x], future)) for k, x in groups.items() if x]
+    figure = plots.fans(states[list(model.compartments)], future, hide_empty=True)
+    return [*parts, Part("Compartments", f"{given} Cells that stay empty are left out.", figure)]
+
+
+def _last_parts(model: Model, ess: xr.DataArray | None, particles: int) -> list[Part]:
+    note = f"Dynamics: {describe_dynamics(model)}."
+    last = Part("Model", note, table=model.flows_table(), svg=model.diagram())
+    if ess is None:
+        return [last]
+    note = "How many particles carry the result. It dips where a report surprises the model."
+    return [Part("Effective sample size", note, plots.effective_sample_size(ess, particles)), last]
+
+
+def filter_report(title: str, result: FilterResult, smoothing: Smoothing | None) -> str:
+    assert result.observed is not None
+    model, seen, summary = result.observed.model, result.observed.dataset, result.summarise()
     shown, given = (smoothing, _SMOOTHED) if smoothing else (summary, _FILTERED)
-    method = past.method if isinstance(past, FilterResult) else model.filter
-    future = summary_of_draws(ahead.states) if ahead else None
-    if ahead:
-        parts = _forecast_parts(ahead)
-    else:
-        figure = plots.fans(shown.fitted, observed=observed.dataset)
-        parts = [Part("Fit", f"The expected count. {_BANDS} {given}", figure)]
-    if model.latents:
-        figure = plots.fans(shown.states[list(model.latents)], future)
-        parts.append(Part("Latent processes", given, figure))
-    if model.R_effective:
-        figure = plots.fans(shown.states[[R_EFFECTIVE]], future)
-        parts.append(Part("Effective reproduction number", given, figure))
-    if isinstance(past, Fit):
-        parts += _parameter_parts(past)
-    parts += [
+    parts = [
+        Part("Fit", f"The expected count. {_BANDS} {given}", plots.fans(shown.fitted, None, seen)),
         Part(
             "One step ahead",
             "Each report as predicted from the earlier ones. About one in twenty should fall "
             "outside the wider band.",
-            plots.fans(summary.predictions, observed=observed.dataset, label="prediction"),
+            plots.fans(summary.predictions, observed=seen, label="prediction"),
         ),
-        Part(
-            "Compartments",
-            f"{given} Cells that stay empty are left out.",
-            plots.fans(shown.states[list(model.compartments)], future, hide_empty=True),
-        ),
+        *_hidden_parts(model, shown.states, None, given),
+        *_last_parts(model, result.ess, result.method.size),
     ]
-    if past.ess is not None:
-        note = "How many particles carry the result. It dips where a report surprises the model."
-        figure = plots.effective_sample_size(past.ess, method.size)
-        parts.append(Part("Effective sample size", note, figure))
-    note = f"Dynamics: {describe_dynamics(model)}."
-    parts.append(Part("Model", note, table=model.flows_table(), svg=model.diagram()))
-    likelihood = f"Log-likelihood: {past.log_likelihood:.2f}, by {method.wording}"
-    return render(title, [*describe_data(observed), likelihood], past.warnings, parts)
+    likelihood = f"Log-likelihood: {result.log_likelihood:.2f}, by {result.method.wording}"
+    return render(title, [*describe_data(result.observed), likelihood], result.warnings, parts)
+
+
+def fit_report(title: str, fit: Fit, ahead: Forecast | None) -> str:
+    observed, verdict = fit.observed, fit.verdict
+    parts = [
+        _forecast_part(ahead)
+        if ahead
+        else Part("Fit", f"The expected count. {_BANDS}", fit.plot()),
+        *_parameter_parts(fit),
+    ]
+    if fit.predictions:
+        note = (
+            "New reports that the fitted model gives for the same rows. About one real value in "
+            "twenty, or fewer, should fall outside the wider band."
+        )
+        figure = plots.fans(fit.predictions, observed=observed.dataset, label="new reports")
+        parts.append(Part("Predictive check", note, figure))
+    future = summary_of_draws(ahead.states) if ahead else None
+    parts += _hidden_parts(fit.model, fit.states, future, _SMOOTHED)
+    parts += _last_parts(fit.model, fit.ess, fit.filter.size)
+    facts = [*verdict.approximations, *verdict.notes, fit.account, *describe_data(observed)]
+    return render(title, facts, verdict.doubts, parts, verdict.headline)

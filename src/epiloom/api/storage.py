@@ -1,100 +1,111 @@
 """`fit.nc`: a fit as a netCDF file of numbers and text, which never holds code."""
 
+import dataclasses
 import datetime
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from epiloom.api.filter_result import Summary
-from epiloom.api.fitting import Fit
-from epiloom.api.inputs import Observed
-from epiloom.api.labels import SHOWN_LEVELS, Labels
+from epiloom.api.fit_result import Fit, arrays_of
+from epiloom.api.inputs import require_model
 from epiloom.data.files import replacing
 from epiloom.data.series import Series
+from epiloom.dynamics.derived import fingerprint
 from epiloom.errors import InputError
-from epiloom.inference.posterior import Posterior
+from epiloom.inference.verdict import Verdict
 from epiloom.model.fields import Block
 from epiloom.model.model import Model
-from epiloom.numerics.loops import Progress
+from epiloom.settings import as_filter
 
 FORMAT_VERSION = 1
+_CODE = {"python": "left out"}  # in the place of a function, or of a noise made of them
+_PLAIN_FIELDS = ("method", "account", "seed", "log_likelihood", "log_evidence")
 
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return value.isoformat()
-    if isinstance(value, Block):
-        return value.numbers.tolist()
-    raise InputError(
-        "model", "has a Python function, and a saved fit never holds code. Write it as a formula."
-    )
+    return value.numbers.tolist() if isinstance(value, Block) else _CODE
+
+
+def description_of(model: Model) -> str:
+    return json.dumps(model.to_dict(), default=_as_json)
 
 
 def save_fit(fit: Fit, path: Path) -> None:
-    series = fit.observed.series
-    about = {
-        "model": fit.model.to_dict(),
-        "seed": fit.seed,
-        "warnings": fit.warnings,
-        "data": series.account,
+    about = {name: getattr(fit, name) for name in _PLAIN_FIELDS} | {
+        "model": json.loads(description_of(fit.model)),
+        "fingerprint": fingerprint(fit.model.resolved, fit.observed.timeline.times),
+        "filter": fit.filter.model_dump(),
+        "verdict": dataclasses.asdict(fit.verdict),
+        "revised": fit.revised,
+        "data": fit.series.account,
     }
-    attributes = {"epiloom_format": FORMAT_VERSION, "about": json.dumps(about, default=_as_json)}
-    groups = {
-        "/": xr.Dataset(attrs=attributes),
-        "posterior": fit.posterior,
-        "observed_data": fit.observed.dataset,
-        "end_state": Labels.of_state(fit.model).dataset(fit.draws.states, ("draw",)),
-        "diagnostics": xr.merge([fit.conditional_log_likelihood, fit.ess]),
-        **fit.summarise()._asdict(),
-    }
+    root = xr.Dataset(attrs={"epiloom_format": FORMAT_VERSION, "about": json.dumps(about)})
     with replacing(path) as scratch:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+        xr.DataTree.from_dict({"/": root, **fit.groups}).to_netcdf(scratch, engine="h5netcdf")
 
 
-def _arrays(dataset: xr.Dataset) -> dict[str, np.ndarray]:
-    return {str(name): values.values for name, values in dataset.items()}
+def _with_code(saved: Any, given: Any, place: str) -> Any:
+    """A saved description, with the code that it lacks taken from the same places of another."""
+    if saved == _CODE:
+        if json.loads(json.dumps(given, default=_as_json)) != _CODE:
+            raise InputError(place, "was a Python function in the fitted model. Pass that model.")
+        return given
+    if isinstance(saved, list):
+        own = dict(enumerate(given)) if isinstance(given, list) else {}
+        return [_with_code(x, own.get(index), place) for index, x in enumerate(saved)]
+    if isinstance(saved, dict):
+        own = dict(given) if isinstance(given, Mapping) else {}
+        return {k: _with_code(x, own.get(k), f"{place}.{k}") for k, x in saved.items()}
+    return saved
 
 
-def _fit_from(tree: xr.DataTree) -> Fit:
+def _fit_from(tree: xr.DataTree, given: Model | None) -> Fit:
     about = json.loads(tree.attrs["about"])
     groups = {name: group.to_dataset() for name, group in tree.children.items()}
     times = groups["observed_data"]["time"].values
     dated = times.dtype.kind == "M"
     days = times.astype("datetime64[D]").astype(float) if dated else times
-    series = Series(days, dated, _arrays(groups["observed_data"]), about["data"])
-
-    def summarise(
-        levels: Sequence[float] = SHOWN_LEVELS, progress: Progress | None = None
-    ) -> Summary:
-        if tuple(levels) != SHOWN_LEVELS:
-            raise InputError(
-                "levels", f"a saved fit has {SHOWN_LEVELS} only. Fit again for others."
-            )
-        return Summary._make(groups[name] for name in Summary._fields)
-
-    return Fit(
-        observed=Observed(Model(**about["model"]), series),
-        draws=Posterior(_arrays(groups["posterior"].isel(chain=0)), _arrays(groups["end_state"])),
-        seed=about["seed"],
-        conditional_log_likelihood=groups["diagnostics"]["conditional_log_likelihood"],
-        ess=groups["diagnostics"]["ess"],
-        warnings=tuple(about["warnings"]),
-        summarise=summarise,
+    has_code, model = json.dumps(_CODE) in json.dumps(about["model"]), None
+    if given or not has_code:
+        model = Model(**_with_code(about["model"], given and given.to_dict(), "model"))
+    fit = Fit(
+        **{name: about[name] for name in _PLAIN_FIELDS},
+        verdict=Verdict(**{name: tuple(x) for name, x in about["verdict"].items()}),
+        filter=as_filter(about["filter"]),
+        revised=tuple(about["revised"]),
+        groups=groups,
+        series=Series(days, dated, arrays_of(groups["observed_data"]), about["data"]),
+        _model=model,
     )
+    if model and has_code:
+        now, then = fingerprint(model.resolved, fit.observed.timeline.times), about["fingerprint"]
+        if len(now) != len(then) or not np.allclose(now, then, 1e-9, 0, equal_nan=True):
+            problem = "has functions that give other values than those that were fitted."
+            raise InputError("model", f"{problem} Pass the fitted model, or fit this one.")
+    return fit
 
 
-def load_fit(path: str | os.PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` or the command line wrote."""
+def load_fit(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
+    """Read a fit that `Fit.save` or the command line wrote.
+
+    If its model had Python functions, forecasting and updating need that `model` again.
+    """
     place = os.fspath(path)
+    if model is not None:
+        require_model(model)
     try:
         with xr.open_datatree(place, engine="h5netcdf") as tree:
             if tree.attrs["epiloom_format"] <= FORMAT_VERSION:
-                return _fit_from(tree.load())
+                return _fit_from(tree.load(), model)
+    except InputError:
+        raise
     except (OSError, KeyError, ValueError) as error:
         raise InputError(place, f"cannot be read as a saved fit ({error}).") from None
     raise InputError(place, "was saved by a later version of epiloom. Upgrade to read it.")

@@ -34,7 +34,12 @@ Dynamics = Annotated[
     str | None, typer.Option(help="ode, sde, discrete or continuous, in place of the model's.")
 ]
 Filter = Annotated[str | None, typer.Option("--filter", help="particle, ukf, enkf or block.")]
-Method = Annotated[str | None, typer.Option(help="The way of fitting: liu-west.")]
+Method = Annotated[
+    str | None, typer.Option(help="auto, pmmh, nuts, map, mle, if2, eki, abc or liu-west.")
+]
+Earlier = Annotated[
+    Path | None, typer.Option("--update", help="The fit.nc of earlier data, to start from.")
+]
 Particles = Annotated[int | None, typer.Option(help="How many particles or members.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Folder = Annotated[Path, typer.Option("--out", help="The folder to write to.")]
@@ -136,61 +141,24 @@ def simulate(
     days: Annotated[float | None, typer.Option(help="How long to run. [default: 100]")] = None,
     draws: Annotated[int, typer.Option(help="How many independent runs.")] = 1,
     every: Annotated[float, typer.Option(help="Days between rows.")] = 1,
+    prior: Annotated[bool, typer.Option(help="Whether to draw parameters from priors.")] = False,
     dynamics: Dynamics = None,
     changes: Changes = None,
     seed: Seed = 0,
     out: Folder = OUT,
 ) -> None:
-    """Run a model at its stated values."""
+    """Run a model at its stated values, or with draws from its priors."""
     from epiloom.api import outputs
 
     _spare_inputs(out, outputs.FILES["simulate"], model)
     loaded = _load(model, changes, dynamics=dynamics)
     with bar("Simulating") as progress:
-        runs = epiloom.simulate(loaded, days, draws, every=every, seed=seed, progress=progress)
+        runs = epiloom.simulate(
+            loaded, days, draws, every=every, prior=prior, seed=seed, progress=progress
+        )
     with bar("Writing"):
         outputs.write_simulation(runs, out)
     _wrote(out, outputs.FILES["simulate"])
-
-
-def _analyse(
-    command: str,
-    model_path: Path,
-    data: Path,
-    model: "epiloom.Model",
-    seed: int,
-    out: Path,
-    report: bool,
-    smooth: bool = False,
-    paths: int | None = None,
-) -> None:
-    """Filter or fit, forecast if that is the command, and write it all."""
-    from epiloom.api import outputs
-
-    names = outputs.FILES[command] + ("report.html",) * report
-    names += (outputs.PATHS_FILE,) * (paths is not None)
-    _spare_inputs(out, names, model_path, data)
-    ahead = None
-    with bar("Filtering" if command == "filter" else "Fitting") as progress:
-        verb = epiloom.filter if command == "filter" else epiloom.fit
-        past = verb(model, data, seed=seed, progress=progress)
-    if command == "forecast" and isinstance(past, epiloom.Fit):
-        with bar("Forecasting") as progress:
-            ahead = epiloom.forecast(past, seed=seed, progress=progress)
-    with bar("Summarising") as progress:
-        past.summarise(progress=progress)
-    if isinstance(past, epiloom.FilterResult):
-        if smooth:
-            with bar("Smoothing") as progress:
-                past.smooth(progress=progress)
-        if paths is not None:
-            with bar("Drawing paths"):
-                outputs.write_paths(past.paths(paths, seed), out)
-    with bar("Writing"):
-        title = f"{model_path.name}: {command}" if report else None
-        outputs.write_results(past, ahead, out, title, smooth)
-    typer.echo(past)
-    _wrote(out, names)
 
 
 @app.command()
@@ -209,8 +177,60 @@ def filter(
     report: Report = True,
 ) -> None:
     """Find the likelihood and the hidden states, at the model's stated values."""
+    from epiloom.api import outputs
+
+    names = outputs.FILES["filter"] + ("report.html",) * report
+    names += (outputs.PATHS_FILE,) * (paths is not None)
+    _spare_inputs(out, names, model, data)
     loaded = _load(model, changes, dynamics=dynamics, filter=filter_name, particles=particles)
-    _analyse("filter", model, data, loaded, seed, out, report, smooth, paths)
+    with bar("Filtering") as progress:
+        result = epiloom.filter(loaded, data, seed=seed, progress=progress)
+    with bar("Summarising") as progress:
+        result.summarise(progress=progress)
+    if smooth:
+        with bar("Smoothing") as progress:
+            result.smooth(progress=progress)
+    if paths is not None:
+        with bar("Drawing paths"):
+            outputs.write_paths(result.paths(paths, seed), out)
+    with bar("Writing"):
+        outputs.write_filter(result, out, smooth, f"{model.name}: filter" if report else None)
+    typer.echo(result)
+    _wrote(out, names)
+
+
+def _fit(
+    command: str,
+    paths: tuple[Path, Path],
+    model: "epiloom.Model",
+    earlier: Path | None,
+    seed: int,
+    out: Path,
+    report: bool,
+) -> None:
+    """Fit, forecast if that is the command, and write it all."""
+    from epiloom.api import outputs
+
+    names = outputs.FILES[command] + ("report.html",) * report
+    checkpoint, ahead = out / outputs.CHECKPOINT_FILE, None
+    _spare_inputs(out, (*names, checkpoint.name), *paths)
+    before = epiloom.load_fit(earlier) if earlier else None
+    with bar("Fitting") as progress:
+        past = epiloom.fit(
+            model, paths[1], seed=seed, progress=progress, earlier=before, checkpoint=checkpoint
+        )
+    if command == "forecast":
+        with bar("Forecasting") as progress:
+            ahead = epiloom.forecast(past, seed=seed, progress=progress)
+    with bar("Writing"):
+        outputs.write_fit(past, out)
+        if ahead:
+            outputs.write_forecast(ahead, out)
+        if report:
+            outputs.write_fit_report(f"{paths[0].name}: {command}", past, ahead, out)
+    checkpoint.unlink(missing_ok=True)
+    typer.echo(past)
+    _wrote(out, names)
 
 
 @app.command()
@@ -219,6 +239,7 @@ def fit(
     model: ModelPath,
     data: DataPath,
     method: Method = None,
+    earlier: Earlier = None,
     filter_name: Filter = None,
     particles: Particles = None,
     dynamics: Dynamics = None,
@@ -231,7 +252,7 @@ def fit(
     loaded = _load(
         model, changes, dynamics=dynamics, filter=filter_name, particles=particles, method=method
     )
-    _analyse("fit", model, data, loaded, seed, out, report)
+    _fit("fit", (model, data), loaded, earlier, seed, out, report)
 
 
 @app.command()
@@ -246,6 +267,7 @@ def forecast(
         int | None, typer.Option(help="How many paths. [default: the model's, or 4000]")
     ] = None,
     method: Method = None,
+    earlier: Earlier = None,
     filter_name: Filter = None,
     particles: Particles = None,
     dynamics: Dynamics = None,
@@ -265,4 +287,4 @@ def forecast(
         horizon=horizon,
         draws=draws,
     )
-    _analyse("forecast", model, data, loaded, seed, out, report)
+    _fit("forecast", (model, data), loaded, earlier, seed, out, report)

@@ -18,7 +18,8 @@ from epiloom.dynamics.beginnings import (
 )
 from epiloom.dynamics.faults import NO_BEGINNING
 from epiloom.dynamics.linearised import Linearised, at_invasion, unit_R0
-from epiloom.dynamics.system import BEGINNING, Numbers, nan_if_out_of_range
+from epiloom.dynamics.movers import adaptive_ode
+from epiloom.dynamics.system import BEGINNING, Numbers, System, nan_if_out_of_range
 from epiloom.dynamics.transitions import Counts
 from epiloom.errors import InputError
 from epiloom.model.expressions import Quantity
@@ -36,25 +37,44 @@ _FINITE = (
 )
 
 
+def _has_code(structure: Structure) -> bool:
+    return structure.has_functions or any(stream.noise.is_custom for stream in structure.streams)
+
+
+def _everything(structure: Structure, numbers: Numbers, given: Numbers) -> list[Any]:
+    """Each quantity, and the density of each noise that the user wrote."""
+    scope = Scope(structure, numbers, given, jnp, unguarded)
+    values = {quantity: own.unguarded(quantity) for quantity, own in scope.for_each_quantity()}
+    noises = [stream for stream in structure.streams if stream.noise.is_custom]
+    laws = [[values[one] for one in (x.mean, x.mean, *x.arguments)] for x in noises]
+    return [
+        *values.values(),
+        *(x.noise.log_density(*law) for x, law in zip(noises, laws, strict=True)),
+    ]
+
+
 def behaviour(resolved: Resolved) -> Hashable:
     """What a model's Python functions compute now. A global that one reads may have changed."""
-    structure = resolved.structure
-    noises = [stream for stream in structure.streams if stream.noise.is_custom]
-    if not (structure.has_functions or noises):
+    if not _has_code(resolved.structure):
         return None
     start = resolved.at_start(0.0)
-
-    def everything(numbers: Numbers, given: Numbers) -> list[Any]:
-        scope = Scope(structure, numbers, given, jnp, unguarded)
-        values = {quantity: own.unguarded(quantity) for quantity, own in scope.for_each_quantity()}
-        laws = [[values[one] for one in (x.mean, x.mean, *x.arguments)] for x in noises]
-        return [
-            *values.values(),
-            *(x.noise.log_density(*law) for x, law in zip(noises, laws, strict=True)),
-        ]
-
-    function = traced(everything, start.numbers, start.given)
+    function = traced(
+        functools.partial(_everything, resolved.structure), start.numbers, start.given
+    )
     return function.program, hash(tuple(np.asarray(x).tobytes() for x in function.constants))
+
+
+def fingerprint(resolved: Resolved, times: np.ndarray) -> list[float]:
+    """Numbers that tell other Python functions from a model's own, in any process or version."""
+    if not _has_code(resolved.structure):
+        return []
+    start = resolved.at_start(0.0)
+
+    def totals(time: Any) -> Any:
+        given = {name: x + 1 for name, x in start.given.items()} | {"t": time}
+        return [jnp.sum(x) for x in _everything(resolved.structure, start.numbers, given)]
+
+    return [float(x.sum()) for x in jax.device_get(jax.jit(jax.vmap(totals))(times))]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -109,17 +129,16 @@ def stated_numbers(resolved: Resolved, origin: float, first: FirstCounts | None 
     return numbers | ({BEGINNING: _beginning(resolved, numbers)} if beginning else {})
 
 
+_completed = jax.jit(System.completed, static_argnums=0)
+
+
 def completed(resolved: Resolved, structure: Structure, numbers: Numbers) -> Numbers:
     """Numbers that may be traced, with all that `without_stale` took worked out afresh."""
+    if not (structure.scales_to_R0 or structure.beginning):
+        return numbers
     infection = resolved.infection if structure.needs_infection else None
-    for key, function, needed in [
-        (UNIT_R0, unit_R0, structure.scales_to_R0),
-        (BEGINNING, worked_out, structure.beginning),
-    ]:
-        if needed and key not in numbers:
-            found = _compiled(function, structure, infection, behaviour(resolved), numbers)
-            numbers = numbers | {key: found}
-    return numbers
+    system = System(structure, adaptive_ode, False, behaviour(resolved), infection)
+    return _completed(system, numbers) | numbers
 
 
 def without_stale(resolved: Resolved, numbers: Numbers, varying: Collection[str]) -> Numbers:

@@ -28,7 +28,7 @@ from epiloom.model.streams import NEVER, newest_row
 from epiloom.numerics.batch import width
 from epiloom.numerics.loops import require_room
 from epiloom.settings import Filter
-from epiloom.state_space import Fault, StateSpace
+from epiloom.state_space import Fault, StateSpace, Tree
 
 Seen = Mapping[str, np.ndarray]
 """Each observation's values, by row."""
@@ -39,8 +39,9 @@ class Prepared:
     """All that a filter or a simulator needs, and what puts its results in the user's terms."""
 
     space: StateSpace
-    numbers: Numbers
+    numbers: Tree
     schedule: Schedule
+    system: System
 
     def error(self, fault: Fault) -> InputError:
         return InputError(f"on the way to {self.schedule.name(fault.step)}", fault.problem)
@@ -145,4 +146,4 @@ def prepare(
         require_room("initialise", jacobians, "Use fewer particles, or a spin-up.")
     axis = method.axis if method else None
     space = _state_space(system, axis, distances_along(model, axis) if axis else None)
-    return Prepared(space, numbers, schedule)
+    return Prepared(space, numbers, schedule, system)

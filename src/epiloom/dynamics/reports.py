@@ -30,11 +30,15 @@ class Report:
         self.knows_trials = stream.knows_trials
         self.outliers = scope.value(stream.outliers) if stream.outliers else None
 
+    @property
+    def expectation(self) -> Array:
+        return self.noise.expectation(*self.law)
+
     def moments(self) -> tuple[Array, Array]:
         """Those of an ordinary report, since outliers have no finite variance."""
         assert self.noise.variance is not None
         variance = jnp.broadcast_to(self.noise.variance(*self.law), self.mean.shape)
-        return self.noise.expectation(*self.law), variance
+        return self.expectation, variance
 
     def _outlier(self) -> outliers.Outlier | outliers.AnyOf:
         if self.knows_trials:

@@ -50,7 +50,7 @@ def _median_path(system: System, numbers: Numbers, steps: Step, count: int, halv
     return lax.fori_loop(0, count, advance, (state, path))[1]
 
 
-def _halving_error(system: System, numbers: Numbers, steps: Step, step: float) -> float:
+def halving_error(system: System, numbers: Numbers, steps: Step, step: float) -> float:
     """The largest relative change in any count when the step is halved; NaN if one diverges."""
     count, still = len(steps.start), {name: 0 * days for name, days in steps.moves.items()}
     steps = padded(steps._replace(moves=still, substeps=substeps(steps.duration, step)))
@@ -69,7 +69,7 @@ def _step_that_does(system: System, numbers: Numbers, steps: Step, below: float)
     """The longest power of two below a step that passes the check."""
     step = 2 ** np.ceil(np.log2(below) - 1)
     while steps.duration.sum() / step < _MOST_SUBSTEPS:
-        if _halving_error(system, numbers, steps, step) <= LARGEST_ERROR:
+        if halving_error(system, numbers, steps, step) <= LARGEST_ERROR:
             return step
         step /= 2
     return None
@@ -91,7 +91,7 @@ def sound_step(model: Model, system: System, numbers: Numbers, steps: Step) -> f
 
 
 def _require_short(system: System, numbers: Numbers, steps: Step, step: float) -> None:
-    error = _halving_error(system, numbers, steps, step)
+    error = halving_error(system, numbers, steps, step)
     if error <= LARGEST_ERROR:
         return
     advice = "Remove step, so that the solver chooses its own."

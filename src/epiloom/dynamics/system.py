@@ -69,6 +69,14 @@ class System:
             scope.numbers[UNIT_R0] = unit_R0(self.infection, scope.at_medians(), numbers[ORIGIN])
         return scope
 
+    def completed(self, numbers: Numbers) -> Numbers:
+        """The numbers, with whatever each step or particle would otherwise work out afresh."""
+        scope = self._scaled(numbers)
+        if not self.structure.beginning or BEGINNING in numbers:
+            return scope.numbers
+        beginning = worked_out(self.infection, scope.at_medians(), numbers[ORIGIN])
+        return scope.numbers | {BEGINNING: beginning}
+
     def given(self, state: State, numbers: Numbers) -> State:
         """The compartments and latents, as a `Scope` takes them."""
         scope = self._fixed(numbers)
@@ -79,9 +87,7 @@ class System:
     def initial(self, key: Key, numbers: Numbers) -> State:
         scope = self._fixed(numbers)
         if self.structure.beginning:
-            state = scope.numbers.get(BEGINNING) or worked_out(
-                self.infection, self._scaled(numbers).at_medians(), numbers[ORIGIN]
-            )
+            state = self.completed(numbers)[BEGINNING]
             if not isinstance(key, StandIn):
                 state = rounded(scope, state, uniform(child(key, "rounding")))
         else:
@@ -130,6 +136,13 @@ class System:
     def project(self, state: State, numbers: Numbers) -> State:
         return projected(self._fixed(numbers), state)
 
+    def realised(self, key: Array, state: State, numbers: Numbers) -> State:
+        """A state that the dynamics can go on from, near one that a Gaussian filter made."""
+        state, structure = self.project(state, numbers), self.structure
+        others = {CLOCK, *(name for one in structure.latents for name in latents.held_as(one))}
+        counts = {name: x for name, x in state.items() if name not in others}
+        return state | rounded(self._fixed(numbers), counts, uniform(key))
+
     def describe(self, state: State, numbers: Numbers) -> State:
         structure, given = self.structure, self.given(state, numbers)
         scope, flows = (
@@ -157,6 +170,9 @@ class System:
     def draw(self, key: Array, state: State, numbers: Numbers, step: Step) -> State:
         reports = self._reports(state, numbers, step)
         return {name: report.draw(child(key, name)) for name, report in reports.items()}
+
+    def expected(self, state: State, numbers: Numbers, step: Step) -> State:
+        return {name: x.expectation for name, x in self._reports(state, numbers, step).items()}
 
     def moments(self, state: State, numbers: Numbers, step: Step) -> tuple[State, State]:
         both = {name: x.moments() for name, x in self._reports(state, numbers, step).items()}

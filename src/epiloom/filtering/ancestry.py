@@ -103,19 +103,25 @@ def smooth(run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
         yield Smoothed(row, Sample(cloud.particles, whole), horizon)
 
 
-def paths(run: "Run", steps: np.ndarray, levels: np.ndarray) -> Iterator[tuple[Tree, int]]:
-    """At each row, the ancestors of the last particles at these levels of cumulative weight.
-
-    With them comes how many of them differ.
-    """
+def paths(run: "Run", steps: np.ndarray, chosen: np.ndarray) -> Iterator[tuple[Tree, int]]:
+    """At each row, the ancestors of some of the last particles, and how many of them differ."""
     tree = _Tree(len(run.last.log_weights))
-    for row, weights in _growing(run, steps, tree):
+    for row, _ in _growing(run, steps, tree):
         tree.generations[-1].rows.append(row)
-        last = weights
-    reached = np.cumsum(last)
-    chosen, by_row = np.searchsorted(reached, levels * reached[-1]), dict[int, np.ndarray]()
+    by_row = dict[int, np.ndarray]()
     for generation in reversed(tree.generations):
         by_row |= dict.fromkeys(generation.rows, generation.kept[chosen])
         chosen = generation.parents[chosen]
     for row, cloud in enumerate(run.replay(steps)):
         yield member(jax.device_get(cloud.particles), by_row[row]), len(set(by_row[row]))
+
+
+def lineages(parents: np.ndarray, runs: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """The ancestors of some last particles of several runs: at the start, and after each step.
+
+    `parents` is shaped (run, step, particle).
+    """
+    found = [last]
+    for step in reversed(range(parents.shape[1])):
+        found.append(parents[runs, step, found[-1]])
+    return np.stack(found[::-1], axis=1).astype(np.int64)

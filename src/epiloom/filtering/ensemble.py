@@ -22,7 +22,7 @@ from epiloom.numerics.keys import child
 from epiloom.numerics.loops import require_room
 from epiloom.numerics.roots import whitened
 from epiloom.numerics.stand_in import Key, root
-from epiloom.state_space import StateSpace, Tree, particle_key
+from epiloom.state_space import StateSpace, Tree, initial_key, particle_key
 
 if TYPE_CHECKING:
     from epiloom.filtering.run import Run
@@ -31,9 +31,10 @@ if TYPE_CHECKING:
 class _Revision(NamedTuple):
     deviations: Array  # of the members' expected observations
     local: Array | None  # the part of those that blocks do not share
-    errors: Array  # of their perturbed observations, times the inverse of its covariance
+    pulls: Array  # the errors of their perturbed observations, over its covariance
     terms: Tree
     health: Array
+    errors: Array
 
 
 def _deviations(rows: Array) -> Array:
@@ -72,7 +73,7 @@ class Ensemble:
 
     def begin(self, key: Array, parameters: Tree) -> Members:
         def initial(index: Array) -> Tree:
-            own = at_random(child(child(key, "initial"), index))
+            own = at_random(initial_key(key, index))
             return smoothly("initial", self.space.initial, own, parameters)
 
         states = jax.vmap(initial)(jnp.arange(self.count))
@@ -110,7 +111,8 @@ class Ensemble:
         shocks = root(noise) * _deviations(draws.normal(child(key, "perturbations"), means.shape))
         errors = jnp.where(jnp.isnan(seen), 0.0, seen - mean - apart - shocks)
         inverse = whitened(new.root, jnp.eye(len(seen)))
-        return _Revision(apart, local, errors @ inverse.T @ inverse, new.terms, new.health)
+        pulls = errors @ inverse.T @ inverse
+        return _Revision(apart, local, pulls, new.terms, new.health, new.errors)
 
     def _covariance(
         self, rows: Array, seen: Array, local: Array | None, turn: Turn, entries: slice
@@ -123,11 +125,11 @@ class Ensemble:
 
     def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
         """Members from the time of an observation or earlier, updated by it."""
-        rows, entries = as_rows(states), slice(revision.errors.shape[1], None)
+        rows, entries = as_rows(states), slice(revision.pulls.shape[1], None)
         covariance = self._covariance(
             _deviations(rows), revision.deviations, revision.local, turn, entries
         )
-        moved = like(states, rows + revision.errors @ covariance.T)
+        moved = like(states, rows + revision.pulls @ covariance.T)
         kept = functools.partial(gaussian.short_of_the_edge, self.space)
         return jax.vmap(kept, (0, 0, None))(states, moved, turn.parameters)
 

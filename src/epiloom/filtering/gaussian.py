@@ -96,6 +96,11 @@ class Innovation(NamedTuple):
     terms: Tree  # its log density, given the same
     health: Array  # the largest of those errors, and the largest relative sd of a positive mean
 
+    @property
+    def errors(self) -> Array:
+        """Those errors, above the sds that they are measured in."""
+        return jnp.stack([self.z, jnp.diagonal(self.root)])
+
 
 def _vagueness(supports: Tree, seen: Tree, predicted: Prediction) -> Array:
     """It counts only where the value is known better than its prediction, and so moves it far."""

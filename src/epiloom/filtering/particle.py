@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from epiloom.filtering import ancestry
 from epiloom.filtering.engine import Sample, Smoothed, Turn, is_observed
-from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
+from epiloom.numerics.batch import any_in_batch, holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.loops import require_room
 from epiloom.numerics.resampling import relative_weights, running_total, systematic
@@ -41,8 +41,8 @@ class Cloud(NamedTuple):
     log_likelihood: Array  # of that observation given the earlier ones; NaN after a fault
 
 
-Refresh = Callable[[Array, Cloud, Array, Tree], Tree]
-"""(key, cloud, whether it was just resampled, parameters) -> particles: a move between steps."""
+Refresh = Callable[[Array, Cloud, Array, Turn], Tree]
+"""(key, cloud, whether it was just resampled, turn) -> particles: a move between steps."""
 
 
 def first_particles(space: StateSpace, key: Array, parameters: Tree, count: int) -> Tree:
@@ -111,15 +111,17 @@ class Bootstrap:
         """The cloud with new weights and parents, and where each parent is among its particles."""
         key, own = child(turn.key, turn.number), jnp.arange(self.count, dtype=jnp.uint32)
         due = cloud.observed & (cloud.health <= turn.tuning * self.count)
-        parents = lax.cond(
-            due, lambda: systematic(uniform(child(key, "resample")), cloud.reached), lambda: own
-        )
+
+        def resampled() -> Array:
+            return jnp.where(due, systematic(uniform(child(key, "resample")), cloud.reached), own)
+
+        parents = lax.cond(any_in_batch(due), resampled, lambda: own)
         log_weights = jnp.where(due, -jnp.log(self.count), cloud.log_weights)
         cloud = cloud._replace(log_weights=log_weights, parents=parents)
         if self.refresh is None:
             return cloud, parents
         chosen = cloud._replace(particles=member(cloud.particles, parents))
-        moved = self.refresh(child(key, "refresh"), chosen, due, turn.parameters)
+        moved = self.refresh(child(key, "refresh"), chosen, due, turn)
         return cloud._replace(particles=moved), own
 
     def predict(self, cloud: Cloud, turn: Turn) -> Cloud:

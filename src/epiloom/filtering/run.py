@@ -1,7 +1,7 @@
 """One pass of any filter over a series, which can be replayed for what it believed."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.filtering.engine import Belief, Engine, Turn
-from epiloom.numerics.batch import member
+from epiloom.numerics.batch import any_in_batch, member
 from epiloom.numerics.loops import Progress, compile_loop, padded, spans
 from epiloom.state_space import Fault, Tree
 
-_BREAKDOWN = (
+BREAKDOWN = (
     "the filter's moments are no longer finite. Check the parameters and the sds of the latents, "
     "or use the particle filter."
 )
@@ -34,38 +34,52 @@ class Problem(NamedTuple):
         return Turn(self.key, index, self.parameters, step, seen, self.tuning)
 
 
+Record = Callable[[Any, Belief, Turn], Tree]
+"""(engine, belief, turn) -> what to keep of each step."""
+
+
+def health_of(engine: Engine, belief: Belief, turn: Turn) -> Array:
+    return belief.health
+
+
 class _Position(NamedTuple):
     steps_done: Array
     belief: Belief
     log_likelihoods: Array  # by step
-    health: Array
+    records: Tree
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _begin(engine: Engine, problem: Problem) -> tuple[Problem, _Position]:
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _begin(
+    engine: Engine, problem: Problem, record: Record = health_of
+) -> tuple[Problem, _Position]:
     """The first position, and the problem: this moves it to the device sooner than `device_put`."""
     belief = engine.begin(problem.key, problem.parameters)
     if belief[-1] is None:  # room for the account of an observation
         shapes = jax.eval_shape(engine.correct, belief, problem.turn(0))[-1]
         belief = belief._make([*belief[:-1], jax.tree.map(jnp.zeros_like, shapes)])
     steps = len(jax.tree.leaves(problem.observations)[0])
-    by_step = jnp.zeros(steps), jnp.zeros((steps, *belief.health.shape))
-    return problem, _Position(jnp.zeros((), int), belief, *by_step)
+    kept = jax.eval_shape(functools.partial(record, engine), belief, problem.turn(0))
+    records = jax.tree.map(lambda x: jnp.zeros((steps, *x.shape), x.dtype), kept)
+    return problem, _Position(jnp.zeros((), int), belief, jnp.zeros(steps), records)
 
 
-def _filtered(engine: Engine, problem: Problem, position: _Position, stop: Any) -> _Position:
-    """Filter up to step `stop`, or until a collapse or a fault."""
+def _filtered(
+    engine: Engine, problem: Problem, position: _Position, stop: Any, record: Record = health_of
+) -> _Position:
+    """Filter up to step `stop`, or until every run of a batch has collapsed or met a fault."""
 
     def step(now: _Position) -> _Position:
         index, turn = now.steps_done, problem.turn(now.steps_done)
         belief = engine.correct(engine.predict(now.belief, turn), turn)
-        log_likelihoods = now.log_likelihoods.at[index].set(belief.log_likelihood)
-        return _Position(
-            index + 1, belief, log_likelihoods, now.health.at[index].set(belief.health)
+        new = belief.log_likelihood, record(engine, belief, turn)
+        kept = jax.tree.map(
+            lambda x, y: x.at[index].set(y), (now.log_likelihoods, now.records), new
         )
+        return _Position(index + 1, belief, *kept)
 
     def unfinished(now: _Position) -> Array:
-        return (now.steps_done < stop) & jnp.isfinite(now.belief.log_likelihood)
+        return (now.steps_done < stop) & any_in_batch(jnp.isfinite(now.belief.log_likelihood))
 
     return lax.while_loop(unfinished, step, position)
 
@@ -73,10 +87,17 @@ def _filtered(engine: Engine, problem: Problem, position: _Position, stop: Any) 
 _proceed = compile_loop(_filtered, static_argnums=0, donate_argnums=2)
 
 
-def log_likelihood(engine: Engine, problem: Problem) -> Array:
-    """That of the whole series, as pure JAX. It is NaN after a fault."""
-    problem, position = _begin(engine, problem)
-    return _filtered(engine, problem, position, len(position.health)).log_likelihoods.sum()
+def swept(
+    engine: Engine, problem: Problem, record: Record = health_of
+) -> tuple[Array, Tree, Belief]:
+    """The log-likelihood, each step's record and the last belief, as pure JAX.
+
+    The first is -inf after a collapse and NaN after a fault, whichever came first.
+    """
+    problem, position = _begin(engine, problem, record)
+    end = _filtered(engine, problem, position, len(position.log_likelihoods), record)
+    terms, finite = end.log_likelihoods, jnp.isfinite(end.log_likelihoods)
+    return jnp.where(finite.all(), terms.sum(), terms[finite.argmin()]), end.records, end.belief
 
 
 class Run:
@@ -103,7 +124,7 @@ class Run:
         done = int(position.steps_done)
         self.last: Belief = position.belief
         self.log_likelihoods = np.asarray(position.log_likelihoods)[:done]
-        self.health = np.asarray(position.health)[:done]
+        self.health = np.asarray(position.records)[:done]
         self.collapsed = bool(self.log_likelihoods[-1] == -np.inf)
         self.fault = self._find_fault(done - 1) if np.isnan(self.log_likelihoods[-1]) else None
 
@@ -124,5 +145,5 @@ class Run:
     def _find_fault(self, index: int) -> Fault:
         (before,), turn = self.replay([index - 1]), self.turn(index)
         if not (culprit := self.engine.culprit(before, self.last, turn)):
-            return Fault(index, _BREAKDOWN)
+            return Fault(index, BREAKDOWN)
         return Fault(index, self.engine.space.explain(*culprit, turn.parameters, turn.step))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from epiloom.filtering import gaussian
@@ -20,8 +20,9 @@ from epiloom.filtering.engine import Normal, Smoothed, Turn
 from epiloom.filtering.gaussian import Prediction, smoothly
 from epiloom.filtering.sigma_points import Function, Transformed, transformed
 from epiloom.numerics import draws
+from epiloom.numerics.keys import child
 from epiloom.numerics.loops import require_room
-from epiloom.numerics.roots import lower_root, whitened
+from epiloom.numerics.roots import lower_root, root_of, whitened
 from epiloom.numerics.stand_in import Key, root
 from epiloom.state_space import StateSpace, Tree
 
@@ -36,6 +37,7 @@ class _Update(NamedTuple):
     narrowing: Array
     terms: Tree
     health: Array
+    errors: Array
 
 
 class Gaussian(NamedTuple):
@@ -121,7 +123,7 @@ class Unscented:
         left = lower_root(jnp.eye(len(deviations), len(state)) - loadings.T @ on_state)
         moved = unravel(state + law.root @ shift)
         kept = gaussian.short_of_the_edge(self.space, law.mean, moved, turn.parameters)
-        update = _Update(shift, left - jnp.eye(len(state)), new.terms, new.health)
+        update = _Update(shift, left - jnp.eye(len(state)), new.terms, new.health, new.errors)
         return Normal(kept, law.root @ left), update
 
     def correct(self, belief: Gaussian, turn: Turn) -> Gaussian:
@@ -139,6 +141,22 @@ class Unscented:
         (mean, unravel), factor = ravel_pytree(before.filtered.mean), before.filtered.root
         points = mean + 2 * draws.normal(turn.key, (256, len(mean))) @ factor.T
         return gaussian.culprit_among(self.space, jax.vmap(unravel)(points), turn)
+
+    def path(self, key: Array, steps: tuple[Normal, Tree]) -> Tree:
+        """A draw of the state at every step, from what `linked` records. It may not be valid."""
+
+        def back(u: Array, step: Any) -> tuple[Array, Tree]:
+            index, (law, (shift, gain, covariance)) = step
+            mean, unravel = ravel_pytree(law.mean)
+            noise = root_of(covariance) @ draws.normal(child(key, index), u.shape)
+            return shift + gain @ u + noise, unravel(mean + law.root @ u)
+
+        count, size = steps[0].root.shape[:2]
+        last = draws.normal(child(key, count), (size,))
+        return lax.scan(back, last, (jnp.arange(count), steps), reverse=True)[1]
+
+    def linked(self, belief: Gaussian) -> tuple[Normal, Tree]:
+        return belief.filtered, _link(belief)
 
     def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
         size = len(run.last.slopes)

@@ -5,7 +5,7 @@ amounts that keep the cloud's mean and covariance. That move is not the model's,
 approximate, and the more so the more often it is made.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -13,108 +13,139 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from epiloom.filtering.particle import Bootstrap, Cloud
-from epiloom.filtering.run import Problem, Run
-from epiloom.filtering.summaries import weighted_statistics
-from epiloom.inference.charts import Chart, Pooled, all_natural, charts_of
-from epiloom.inference.posterior import Posterior
-from epiloom.model.priors import Prior
+from epiloom.errors import listing, require_known
+from epiloom.filtering.engine import Turn
+from epiloom.filtering.particle import Cloud
+from epiloom.filtering.run import Run
+from epiloom.inference.effort import seconds_of
+from epiloom.inference.estimate import Estimate
+from epiloom.inference.swarms import Shared, columns, swarm, with_columns
+from epiloom.inference.target import Failure, Target
+from epiloom.inference.tempering import resampled
+from epiloom.methods import LiuWest
 from epiloom.numerics import draws
-from epiloom.numerics.batch import member
-from epiloom.numerics.keys import child, uniform
-from epiloom.numerics.loops import Progress
-from epiloom.numerics.resampling import systematic
-from epiloom.settings import LiuWest, ParticleFilter
-from epiloom.state_space import Carrier, StateSpace, Tree, with_own_parameters
+from epiloom.numerics.keys import child
+from epiloom.settings import ParticleFilter
+from epiloom.state_space import Carrier
+
+FEWEST_PARTICLES = 500
+_FEWEST_FOR_EACH = 10  # effective particles, for each estimated number
+_PARTICLES, _MORE_PARTICLES, _SECONDS_FOR_MORE = 10_000, 40_000, 10
+_GUIDE, _GUIDE_DRAWS = LiuWest(discount=0.95, jitter_floor=0.001), 1000  # better too wide
 
 
-class _Shared(NamedTuple):
-    fixed: dict[str, Tree]
-    charts: dict[str, Chart | Pooled]
+class _Tuning(NamedTuple):
     shrinkage: float
     jitter_floor: float
     at_every_observation: bool
+    forgetting: np.ndarray | None  # each coordinate's rate, per day
 
 
-def _from_prior(key: Array, shared: _Shared) -> dict[str, Array]:
-    shapes = {name: jnp.shape(shared.fixed[name]) for name in shared.charts}
-    return {name: draws.normal(child(key, name), shape) for name, shape in shapes.items()}
-
-
-def _values(shared: _Shared, coordinates: dict[str, Array]) -> dict[str, Array]:
-    return all_natural(shared.charts, coordinates, shared.fixed)
-
-
-def _parameters(shared: _Shared, coordinates: dict[str, Array]) -> dict[str, Tree]:
-    return shared.fixed | _values(shared, coordinates)
-
-
-def _jittered(key: Array, particles: Carrier, weights: Array, shared: _Shared) -> Carrier:
-    rows = [x.reshape(len(weights), -1).T for x in particles.own.values()]
-    cloud, ends = jnp.concatenate(rows), np.cumsum(list(map(len, rows)))
+def _jittered(key: Array, cloud: Array, weights: Array, tuning: _Tuning) -> Array:
     mean = (cloud @ weights)[:, None]
-    jitter = (1 - shared.shrinkage**2) * ((cloud - mean) * weights) @ (cloud - mean).T
-    jitter += jnp.diag(jnp.maximum(shared.jitter_floor - jnp.diag(jitter), 0))
+    jitter = (1 - tuning.shrinkage**2) * ((cloud - mean) * weights) @ (cloud - mean).T
+    jitter += jnp.diag(jnp.maximum(tuning.jitter_floor - jnp.diag(jitter), 0))
     variances, directions = jnp.linalg.eigh(jitter)
     root = directions * jnp.sqrt(jnp.maximum(variances, 0))
-    moved = mean + shared.shrinkage * (cloud - mean) + root @ draws.normal(key, cloud.shape)
-    parts = zip(particles.own.items(), jnp.split(moved, ends[:-1]), strict=True)
-    return particles._replace(own={name: x.T.reshape(old.shape) for (name, old), x in parts})
+    return mean + tuning.shrinkage * (cloud - mean) + root @ draws.normal(key, cloud.shape)
 
 
-def _move(key: Array, cloud: Cloud, resampled: Array, shared: _Shared) -> Carrier:
-    return lax.cond(
-        resampled | (cloud.observed & shared.at_every_observation),
-        lambda: _jittered(key, cloud.particles, jnp.exp(cloud.log_weights), shared),
+def _forgetful(key: Array, cloud: Array, weights: Array, lost: Array) -> Array:
+    """With a share of what the data said of each coordinate `lost`, and the prior in its place."""
+    mean, lost = (cloud @ weights)[:, None], lost[:, None]
+    variance = (jnp.square(cloud - mean) @ weights)[:, None]
+    ratio = 1 / (1 - lost + lost * variance)  # of the new variance to the old
+    noise = jnp.sqrt(variance * jnp.maximum(ratio - 1, 0)) * draws.normal(key, cloud.shape)
+    return mean * (1 - lost) * ratio + jnp.sqrt(jnp.minimum(ratio, 1)) * (cloud - mean) + noise
+
+
+def _move(key: Array, cloud: Cloud, was_resampled: Array, turn: Turn) -> Carrier:
+    shared: Shared = turn.parameters
+    tuning: _Tuning = shared.tuning
+    count = len(cloud.log_weights)
+
+    def moved(particles: Carrier, how: jax.tree_util.Partial, label: int, by: object) -> Carrier:
+        matrix, weights = columns(particles, shared, count), jnp.exp(cloud.log_weights)
+        return with_columns(particles, shared, how(child(key, label), matrix, weights, by))
+
+    particles = lax.cond(
+        was_resampled | (cloud.observed & tuning.at_every_observation),
+        lambda: moved(cloud.particles, _jittered, 0, tuning),
         lambda: cloud.particles,
     )
+    if tuning.forgetting is None:
+        return particles
+    return moved(particles, _forgetful, 1, -jnp.expm1(-tuning.forgetting * turn.step.duration))
 
 
-def run_liu_west(
-    space: StateSpace,
-    priors: Mapping[str, Prior],
-    method: LiuWest,
-    settings: ParticleFilter,
-    key: Array,
-    parameters: dict[str, Tree],
-    steps: Tree,
-    observations: Tree,
-    progress: Progress | None = None,
-) -> Run:
-    """Filter with each of `priors` in place of the entry of `parameters` that it names."""
-    shared = _Shared(
-        fixed=parameters,
-        charts=charts_of(priors),
-        shrinkage=(3 * method.discount - 1) / (2 * method.discount),
-        jitter_floor=method.jitter_floor,
-        at_every_observation=method.move_after == "observation",
+def _run(target: Target, settings: LiuWest, method: ParticleFilter) -> Run:
+    require_known("fit.memory", "parameter with a prior", settings.memory, target.model.priors)
+    rates = np.array([1 / settings.memory.get(name, np.inf) for name in target.atlas.owners])
+    tuning = _Tuning(
+        shrinkage=(3 * settings.discount - 1) / (2 * settings.discount),
+        jitter_floor=settings.jitter_floor,
+        at_every_observation=settings.move_after == "observation",
+        forgetting=rates if settings.memory else None,
     )
-    carrying = with_own_parameters(space, _parameters, _from_prior)
-    engine = Bootstrap(carrying, settings.particles, _move if priors else None)
-    return Run(engine, Problem(key, shared, steps, observations, settings.resample_below), progress)
+    run = Run(*swarm(target, method, _move if target.atlas.size else None, tuning), target.progress)
+    if run.fault:
+        raise Failure(run, target.prepared, method)
+    return run
 
 
-def held_by_floor(run: Run) -> list[str]:
-    """The parameters whose last jitter, and so whose spread, was set by the floor."""
-    shared, weights = run.problem.parameters, np.exp(run.last.log_weights)
-    share = 1 - float(shared.shrinkage) ** 2
-    return [
-        name
-        for name, coordinates in run.last.particles.own.items()
-        if share * weighted_statistics(coordinates, weights, ())[1].min() ** 2
-        < float(shared.jitter_floor)
-    ]
+def _drawn(target: Target, run: Run, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the last particles by weight, and their coordinates."""
+    own, log_weights = jax.device_get((run.last.particles.own, run.last.log_weights))
+    chosen = resampled(target.random, log_weights, count)
+    return chosen, target.atlas.joined(own, len(log_weights))[chosen]
 
 
-@jax.jit
-def _resampled(key: Array, cloud: Cloud, shared: _Shared) -> Carrier:
-    parents = systematic(uniform(child(key, 0)), cloud.reached)
-    chosen = member(cloud.particles, parents[jnp.argsort(uniform(child(key, 1), parents.shape))])
-    return jax.vmap(lambda one: one._replace(own=_values(shared, one.own)))(chosen)
+def guide(target: Target) -> np.ndarray:
+    """Rough draws for an exact engine to begin with: after a collapse, those up to it."""
+    run = _run(target, _GUIDE, ParticleFilter(particles=_PARTICLES))
+    return _drawn(target, run, _GUIDE_DRAWS)[1]
 
 
-def posterior_of(run: Run) -> Posterior:
-    """The last cloud of a run as equally weighted draws."""
-    key, shared = child(run.problem.key, "posterior"), run.problem.parameters
-    chosen = jax.device_get(_resampled(key, run.last, shared))
-    return Posterior(chosen.own, chosen.state)
+def _doubts(target: Target, run: Run, settings: LiuWest, found: np.ndarray) -> Iterator[str]:
+    owners, count = np.array(target.atlas.owners), len(found)
+    least, distinct = run.health.min(), len(np.unique(found, axis=0))
+    fewest = _FEWEST_FOR_EACH * (len(owners) + 1)
+    if count < FEWEST_PARTICLES:
+        yield f"So few particles cannot describe a posterior. Use {FEWEST_PARTICLES} or more."
+    elif min(least, distinct) < fewest:
+        when = target.prepared.schedule.name(int(run.health.argmin()))
+        yield (
+            f"The cloud of parameters collapsed onto {min(least, distinct):.0f} particles"
+            f"{f' at {when}' * bool(least < fewest)}, so its spread means little. Use the "
+            "default method, or more particles."
+        )
+    share = 1 - ((3 * settings.discount - 1) / (2 * settings.discount)) ** 2
+    if pinned := dict.fromkeys(owners[share * found.var(axis=0) < settings.jitter_floor]):
+        yield (
+            f"The data pin {listing(pinned)} far more tightly than the prior does. Liu-West is "
+            "least accurate there: its jitter widens the intervals and can shift the estimates. "
+            "Use the default method."
+        )
+
+
+def fit(target: Target, settings: LiuWest) -> Estimate:
+    target.require_particles("liu-west")
+    estimates, more = bool(target.atlas.size), ParticleFilter(particles=_MORE_PARTICLES)
+    quick = seconds_of(target, more) < _SECONDS_FOR_MORE
+    method = target.particle_filter(_MORE_PARTICLES if estimates and quick else _PARTICLES)
+    run = _run(target, settings, method)
+    if run.collapsed:
+        raise Failure(run, target.prepared, method)
+    chosen, found = _drawn(target, run, method.particles)
+    return Estimate(
+        "liu-west",
+        f"One pass of {method.wording}" + ", each with parameters of its own" * estimates + ".",
+        found[None],
+        method,
+        tickets=chosen[None],
+        inexact=("Liu-West moves parameters in a way that the model does not.",) * estimates,
+        doubts=tuple(_doubts(target, run, settings, found)) if estimates else (),
+        ess=float(run.health.min()),
+        log_evidence=float(run.log_likelihoods.sum()),
+        run=run,
+    )

@@ -43,9 +43,10 @@ def _replaced(table: Any, path: list[str], value: Any, name: str) -> Any:
 
 def with_changes(description: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `description` in which each name in `changes` has its new value."""
-    method, stated = changes.get("filter.method"), description.get("filter")
-    if method and isinstance(stated, Mapping) and method != stated.get("method", "particle"):
-        description = description | {"filter": {}}  # its keys were another filter's
+    for table, default in (("filter", "particle"), ("fit", "auto")):
+        method, stated = changes.get(f"{table}.method"), description.get(table)
+        if method and isinstance(stated, Mapping) and method != stated.get("method", default):
+            description = description | {table: {}}  # its keys were another method's
     for name, value in changes.items():
         description = _replaced(description, _path(description, name), value, name)
     return description

@@ -11,6 +11,7 @@ from pydantic import Field, PlainValidator, ValidationInfo, field_validator, mod
 from epiloom.data.fields import MomentField
 from epiloom.data.series import DataSettings
 from epiloom.errors import InputError
+from epiloom.methods import Automatic, Method, as_method
 from epiloom.model.changes import with_changes
 from epiloom.model.covariates import Covariate
 from epiloom.model.descriptions import pinned, renamed
@@ -32,7 +33,7 @@ from epiloom.model.seasons import Intervention, Season
 from epiloom.model.strata import Stages, Strains, Stratum, levels_of
 from epiloom.model.templates import written_out
 from epiloom.model.views import diagram, petri, text
-from epiloom.settings import Filter, LiuWest, ParticleFilter, Section, as_filter
+from epiloom.settings import Filter, ParticleFilter, Section, as_filter
 
 
 def _as_parameter(given: Any) -> Prior | Value:
@@ -75,7 +76,7 @@ class Model(Section):
     observations: dict[str, Observation] = {}
     data: DataSettings = DataSettings()
     filter: Annotated[Filter, PlainValidator(as_filter)] = ParticleFilter()
-    fit: LiuWest = LiuWest()
+    fit: Annotated[Method, PlainValidator(as_method)] = Automatic()
     forecast: ForecastSettings = ForecastSettings()
 
     @model_validator(mode="before")
@@ -129,6 +130,10 @@ class Model(Section):
     @property
     def moves_whole_people(self) -> bool:
         return self.dynamics in ("discrete", "continuous")
+
+    @property
+    def is_deterministic(self) -> bool:
+        return self.dynamics == "ode" and not self.latents
 
     @property
     def doubts(self) -> tuple[str, ...]:

@@ -34,9 +34,11 @@ def _cell(value: object) -> str:
     return str(value)
 
 
-def render(title: str, facts: Sequence[str], warnings: Sequence[str], parts: Sequence[Part]) -> str:
+def render(
+    title: str, facts: Sequence[str], warnings: Sequence[str], parts: Sequence[Part], lead: str = ""
+) -> str:
     """The page's HTML. All text is escaped."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     environment.filters.update(png=_png, cell=_cell)
     template = environment.get_template("page.html")
-    return template.render(title=title, facts=facts, warnings=warnings, parts=parts)
+    return template.render(title=title, lead=lead, facts=facts, warnings=warnings, parts=parts)

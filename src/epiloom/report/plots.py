@@ -16,7 +16,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 MOST_PANELS = 60
-FIT, FORECAST, INK = "#2166ac", "#d6604d", "#222222"
+FIT, FORECAST, INK, PRIOR = "#2166ac", "#d6604d", "#222222", "#aaaaaa"
 
 _styled = mpl.rc_context(
     {
@@ -113,15 +113,41 @@ def effective_sample_size(ess: xr.DataArray, particles: int) -> Figure:
     return figure
 
 
-@_styled
-def histograms(draws: Mapping[str, np.ndarray]) -> Figure:
-    """A panel for the draws of each parameter."""
-    figure, panels = _grid(min(len(draws), MOST_PANELS), 3, 1.8)
+def _by_parameter(draws: Mapping[str, np.ndarray]) -> tuple[Figure, dict[str, Axes]]:
+    count = min(len(draws), MOST_PANELS)
+    figure, panels = _grid(count, 2 if count in (1, 2, 4) else 3, 1.8)
     if len(draws) > MOST_PANELS:
         figure.suptitle(f"The first {MOST_PANELS} panels only")
-    for panel, (name, values) in zip(panels, draws.items(), strict=False):
-        low, high = np.quantile(values, [0.001, 0.999])
-        panel.hist(values, 40, range=(low, high), color=FIT, alpha=0.6)
-        panel.set(title=name, yticks=[])
+    for panel, name in zip(panels, draws, strict=False):
+        panel.set_title(name)
+    return figure, dict(zip(draws, panels, strict=False))
+
+
+@_styled
+def histograms(draws: Mapping[str, np.ndarray], prior: Mapping[str, np.ndarray]) -> Figure:
+    """A panel for each parameter: its draws, over as much of its prior as leaves them visible."""
+    figure, panels = _by_parameter(draws)
+    for name, panel in panels.items():
+        low, high = np.quantile(draws[name], [0.001, 0.999])
+        ends = np.clip(
+            np.quantile(prior[name], [0.005, 0.98]), 3 * low - 2 * high, 3 * high - 2 * low
+        )
+        edges = np.histogram_bin_edges([], 50, (min(low, ends[0]), max(high, ends[1])))
+        for values, colour, label in ((prior, PRIOR, "prior"), (draws, FIT, "posterior")):
+            shares = np.histogram(values[name], edges)[0] / values[name].size
+            panel.stairs(shares, edges, fill=True, color=colour, alpha=0.6, label=label)
+        panel.set_yticks([])
+        panel.locator_params("x", nbins=5)
         panel.spines["left"].set_visible(False)
+    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    return figure
+
+
+@_styled
+def traces(draws: Mapping[str, np.ndarray]) -> Figure:
+    """A panel for each parameter, with a line for each chain."""
+    figure, panels = _by_parameter(draws)
+    for name, panel in panels.items():
+        panel.plot(draws[name].T, linewidth=0.5, alpha=0.7)
+    figure.supxlabel("draw", fontsize="medium")
     return figure

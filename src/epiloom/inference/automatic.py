@@ -1,0 +1,108 @@
+"""The default: chooses an engine from the model and the data, and says why."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from epiloom.inference import eki, liu_west, pmmh
+from epiloom.inference.effort import seconds_of
+from epiloom.inference.estimate import Estimate
+from epiloom.inference.likelihood import Likelihood
+from epiloom.inference.target import Failure, Target
+from epiloom.methods import EKI, NUTS, Automatic, LiuWest
+from epiloom.settings import ParticleFilter, UnscentedFilter
+
+MOST_FOR_TEMPERING = 12  # estimated numbers; with more, only slopes find the posterior in time
+_RUNS_FOR_EACH_EFFECTIVE = 7
+_GUIDE_DRAWS, _SCREENED = 2000, 128
+_GUIDE_SECONDS = 5e-3  # for one run, beyond which tempering takes too long
+
+
+def _because(reason: str, estimate: Estimate) -> Estimate:
+    return replace(estimate, account=f"{reason} {estimate.account}")
+
+
+def _of_deterministic(target: Target, settings: Automatic) -> Estimate:
+    reason = "The model is deterministic, so its likelihood is exact."
+    if target.atlas.size <= MOST_FOR_TEMPERING:
+        likelihood = Likelihood(target, ParticleFilter(particles=1))
+        return _because(reason, pmmh.without_noise(likelihood, settings))
+    from epiloom.inference import nuts  # NumPyro's samplers take a second to load
+
+    found = nuts.fit(target, NUTS(chains=settings.chains, draws=settings.kept))
+    return _because(f"{reason} So many parameters need its gradient.", found)
+
+
+def _can_temper(target: Target) -> bool:
+    method = target.gaussian_filter
+    if not isinstance(method, UnscentedFilter) or target.atlas.size > MOST_FOR_TEMPERING:
+        return False
+    return seconds_of(target, method) < _GUIDE_SECONDS
+
+
+def _guide(target: Target) -> tuple[np.ndarray, str]:
+    """Rough draws, and what gave them."""
+    if target.earlier is not None:
+        return target.earlier, "the earlier fit"
+    method = target.gaussian_filter
+    if method and (_can_temper(target) or target.atlas.size > MOST_FOR_TEMPERING):
+        likelihood = Likelihood(target, method, guides=True)
+        try:
+            if _can_temper(target):
+                return pmmh.explored(likelihood, None).coordinates, method.wording
+            law, _ = eki.inverted(likelihood, EKI())
+            return law.draw(target.random, _GUIDE_DRAWS), method.wording
+        except Failure:
+            pass  # particles may yet explain what two moments cannot
+    return liu_west.guide(target), "a Liu-West filter"
+
+
+def _approximate(target: Target, settings: Automatic, obstacle: str) -> Estimate:
+    method = target.gaussian_filter
+    if method and _can_temper(target):
+        found = pmmh.without_noise(Likelihood(target, method), settings)
+    elif method and (
+        target.named_filter == method or target.atlas.size > MOST_FOR_TEMPERING or method.axis
+    ):
+        found = eki.fit(target, EKI())
+    else:
+        found = liu_west.fit(target, LiuWest())
+    doubt = (
+        f"This fit is approximate, since {obstacle}. For an exact one, raise fit.minutes from "
+        f"{settings.minutes:g} or use the method pmmh."
+    )
+    found = replace(found, doubts=(*found.doubts, doubt))
+    return _because("An exact fit is out of reach.", found)
+
+
+def _of_state(target: Target) -> Estimate:
+    reason, named = "No parameter has a prior, so only the state is estimated.", target.named_filter
+    if not named or isinstance(named, ParticleFilter):
+        return _because(reason, liu_west.fit(target, LiuWest()))
+    inexact = Likelihood(target, named).inexact
+    return Estimate("filter", reason, np.zeros((1, 1, 0)), named, inexact=inexact, ess=np.nan)
+
+
+def fit(target: Target, settings: Automatic) -> Estimate:
+    if not target.atlas.size:
+        return _of_state(target)
+    if target.is_deterministic:
+        return _of_deterministic(target, settings)
+    first = target.particle_filter(pmmh.MOST_PARTICLES)
+    runs = _RUNS_FOR_EACH_EFFECTIVE * settings.ess * max(1, target.atlas.size / 6)
+    affordable = int(60 * settings.minutes / runs / seconds_of(target, ParticleFilter(particles=1)))
+    if affordable < pmmh.FEWEST_PARTICLES / 4:
+        return _approximate(target, settings, "a particle filter of this model is too slow")
+    most = min(affordable, first.particles)
+    first = first.model_copy(update={"particles": min(pmmh.FEWEST_PARTICLES, most)})
+    likelihood = Likelihood(target, first)
+    likelihood(
+        target.random.standard_normal((_SCREENED, target.atlas.size))
+    )  # a guide hides faults
+    guide, source = _guide(target)
+    tuned = pmmh.tuned(likelihood, guide, most)
+    if tuned.variance > pmmh.MOST_VARIANCE:
+        obstacle = f"the likelihood is too noisy even with {tuned.likelihood.wording}"
+        return _approximate(target, settings, obstacle)
+    reason = f"The model is random, so {source} proposed and a particle filter corrected."
+    return _because(reason, pmmh.corrected(tuned, guide, settings, most))

@@ -1,0 +1,127 @@
+"""Ensemble Kalman inversion whose spread is that of the posterior.
+
+Each member's forward map is the filter's standardised error and log sd for every value, so the
+ensemble learns the data's Fisher information. Each iteration first inflates the ensemble by as much
+as its tempered update narrows it, which makes the posterior its fixed point (Huang, Huang, Reich
+and Stuart 2022). Otherwise it would shrink for as long as it ran.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from epiloom.errors import InputError
+from epiloom.filtering.engine import Belief, Engine, Turn
+from epiloom.filtering.particle import Bootstrap
+from epiloom.inference.charts import log_prior
+from epiloom.inference.curvature import Normal
+from epiloom.inference.estimate import Estimate
+from epiloom.inference.likelihood import Likelihood
+from epiloom.inference.optimise import heights_of
+from epiloom.inference.target import Target
+from epiloom.methods import EKI
+from epiloom.numerics.batch import member
+from epiloom.state_space import Tree
+
+_FEWEST_MEMBERS, _MEMBERS_FOR_EACH = 64, 4
+_STEP, _MOST_NARROWING = 0.6, 9.0  # of the variance in one iteration
+_MULTIPLES = 2.0 ** np.arange(-5, 3)  # of a long step, which are tried
+_SPREAD = 0.3  # of the members, in the law's sds; far ones would hide the curvature of near ones
+_SETTLED = 0.03  # sds
+_USUAL_ERROR = 3.0  # sds; a larger one counts by its logarithm
+
+
+def _errors(engine: Engine, belief: Belief, turn: Turn) -> Array:
+    """Each value's standardised error, above the sd that it is measured in."""
+    if not isinstance(engine, Bootstrap):
+        return belief[-1].errors
+    assert engine.space.moments is not None
+    moments = engine.space.moments(member(belief.particles, 0), turn.parameters, turn.step)
+    seen, mean, variance = (ravel_pytree(x)[0] for x in (turn.seen, *moments))
+    sd = jnp.where(jnp.isnan(seen), 0, jnp.sqrt(variance))
+    return jnp.stack([jnp.where(sd > 0, (seen - mean) / sd, 0), sd])
+
+
+def _all_records(engine: Engine, key: Array, records: Tree, last: Belief) -> Tree:
+    return records
+
+
+def _forward(likelihood: Likelihood, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each member's log-likelihood, and a row whose slopes square to the Fisher information."""
+    rows = likelihood.prepared.schedule.rows
+
+    def of_batch(*batch: np.ndarray) -> list[np.ndarray]:
+        scores, errors = likelihood.batch(*batch, _errors, _all_records)
+        return [np.asarray(scores), np.asarray(errors)[:, rows]]
+
+    scores, found = likelihood.recalled("eki", of_batch, members, likelihood.tickets(len(members)))
+    errors, sds = np.nan_to_num(found).transpose(2, 0, 1, 3).reshape(2, len(members), -1)
+    known = (sds > 0).all(axis=0)
+    beyond = np.log(np.maximum(np.abs(errors) / _USUAL_ERROR, 1))
+    tamed = np.clip(errors, -_USUAL_ERROR, _USUAL_ERROR) * (1 + beyond)
+    return scores, np.hstack([tamed[:, known], np.log(sds[:, known])])
+
+
+def _first(likelihood: Likelihood, count: int) -> Normal:
+    target = likelihood.target
+    if target.earlier is not None:
+        covariance = np.atleast_2d(np.cov(target.earlier.T)) + 1e-12 * np.eye(target.atlas.size)
+        return Normal(target.earlier.mean(axis=0), np.linalg.cholesky(covariance))
+    points, scores = likelihood.screened(2 * count)
+    return Normal(points[np.argmax(scores + log_prior(points))], 0.3 * np.eye(points.shape[1]))
+
+
+def inverted(likelihood: Likelihood, settings: EKI) -> tuple[Normal, int]:
+    """The ensemble's law, and the iteration at which it settled, or else 0."""
+    target, size = likelihood.target, likelihood.atlas.size
+    count = settings.members or max(_FEWEST_MEMBERS, _MEMBERS_FOR_EACH * size)
+    if count < 2 * size:
+        raise InputError("fit.members", f"is too few for {size} numbers. Use {2 * size} or more.")
+    # Mirrored pairs with exactly unit covariance, so that no sampling error reaches a slope.
+    half = np.linalg.qr(target.random.standard_normal((count // 2, size)))[0] * np.sqrt(count // 2)
+    white, (mean, root) = np.vstack([half, -half]), _first(likelihood, count)
+    step, before = _STEP, np.zeros(size)
+    for iteration in range(1, settings.iterations + 1):
+        target.report(iteration, settings.iterations)
+        scores, outputs = _forward(likelihood, mean + _SPREAD * white @ root.T)
+        if not np.isfinite(scores).all():
+            root = root / 2
+            continue
+        slopes, pull = (white.T @ x / (_SPREAD * len(white)) for x in (outputs, scores))
+        bends, directions = np.linalg.eigh(root.T @ root + slopes @ slopes.T)
+        pull, root = directions.T @ (pull - root.T @ mean), root @ directions
+        white = white @ directions
+        precisions = 1 - step + step * bends
+        shift = step * pull / precisions
+        if (length := np.linalg.norm(shift * np.sqrt(precisions))) > 1:
+            trials = mean + np.outer(_MULTIPLES, root @ shift)
+            shift = shift * _MULTIPLES[heights_of(likelihood, True)(trials).argmax()]
+        elif np.linalg.solve(root, before) @ shift < 0:  # it overshot
+            step = max(0.7 * step, 0.2)
+        before = root @ shift
+        mean, root = mean + before, root / np.sqrt(np.minimum(precisions, _MOST_NARROWING))
+        if max(length, np.abs(np.log(precisions)).max() / 2) < _SETTLED * step / _STEP:
+            return Normal(mean, root), iteration
+    return Normal(mean, root), 0
+
+
+def fit(target: Target, settings: EKI) -> Estimate:
+    likelihood = Likelihood(target, target.smooth_filter("eki"))
+    if not likelihood.engine.space.moments:
+        raise InputError("fit.method", "eki needs the variance of every noise. Use map or nuts.")
+    law, settled = inverted(likelihood, settings)
+    doubts = (
+        f"The ensemble had not settled after {settings.iterations} iterations. Raise "
+        "fit.iterations, or use the method pmmh.",
+    ) * (not settled)
+    return Estimate(
+        "eki",
+        f"Ensemble Kalman inversion took {settled or settings.iterations} iterations, with "
+        f"{likelihood.wording}.",
+        law.draw(target.random, settings.draws)[None],
+        likelihood.method,
+        inexact=(*likelihood.inexact, "The draws are from a normal law fitted to the posterior."),
+        doubts=doubts,
+        ess=np.nan,
+    )

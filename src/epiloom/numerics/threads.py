@@ -1,0 +1,39 @@
+"""Compiled calls on every core. JAX releases Python's lock while they run."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from epiloom.numerics.batch import member
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return ThreadPoolExecutor(len(allowed) or os.cpu_count())
+
+
+def side_by_side(function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]:
+    """`map`, with the results on the host. They do not depend on the number of cores."""
+    return list(_pool().map(lambda *each: jax.device_get(function(*each)), *items))
+
+
+def stacked(trees: Iterable[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def joined(trees: Iterable[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def in_batches(function: Callable[..., Any], lanes: int, *arrays: Any) -> Any:
+    """`function` of arrays of any length, from calls on `lanes` rows each, which compile once."""
+    count = len(arrays[0])
+    batches = np.minimum(np.arange(-(-count // lanes) * lanes), count - 1).reshape(-1, lanes)
+    found = side_by_side(lambda rows: function(*member(arrays, rows)), batches)
+    return member(joined(found), slice(count))
