@@ -81,10 +81,11 @@ def main():
             means, sds, ess = (
                 np.array([x.parameters[k] for x in fits]) for k in ("mean", "sd", "ess")
             )
+            doubted = sum(not fit.verdict.trusted for fit in fits)
             print(
                 f"{name:<17}{method:<10}{seconds[0]:>7.1f}{np.median(seconds[1:]):>9.1f}"
                 f"{np.max(np.abs(means - mean) / sd):>14.2f}{np.min(sds / sd):>6.2f} to "
-                f"{np.max(sds / sd):<5.2f}{ess.min():>8.0f}{sum(bool(x.warnings) for x in fits):>8}",
+                f"{np.max(sds / sd):<5.2f}{ess.min():>8.0f}{doubted:>8}",
                 flush=True,
             )
 

@@ -193,7 +193,7 @@ FILTERS: dict[str, type[Filter]] = {
 
 def as_one_of(kinds: Mapping[str, type[Kind]], given: Any, example: str) -> Kind:
     """Settings, from those, a method's name or a table of keys. The first kind is the default."""
-    if isinstance(given, tuple(kinds.values())):
+    if isinstance(given, Section) and type(given) in kinds.values():
         given = given.stated | {"method": dict(given)["method"]}
     if not isinstance(given, str | Mapping):
         advice = f"Pass a name or settings, such as epiloom.{example}(...)."

@@ -78,9 +78,9 @@ def groups_of(
     prior = target.random.standard_normal((1, _PRIOR_DRAWS, target.atlas.size))
     has_particles = not (estimate.filter.is_gaussian or estimate.filter.size == 1)
     by_row = {"ess": np.median(paths.health, axis=0)} if has_particles else {}
-    by_row["mean_log_likelihood"] = sum(
-        x.mean(axis=0).reshape(x.shape[1], -1).sum(axis=1) for x in paths.shown.terms.values()
-    )
+    by_row["mean_log_likelihood"] = np.hstack(
+        [x.mean(axis=0).reshape(x.shape[1], -1) for x in paths.shown.terms.values()]
+    ).sum(axis=1)
     unnamed = Labels(observed.labels.times)
     return {
         "posterior": posterior,

@@ -52,6 +52,7 @@ class Fit:
         account: What it did and, if it was chosen by default, why.
         filter: The one whose likelihood it used.
         log_likelihood: Evaluated afresh at the optimum, or else at the most central draw.
+            Liu-West makes one pass only, and has none.
         log_evidence: That averaged over the prior, where the engine can tell.
         revised: After an update, the times of the earlier rows that had changed.
         groups: All its arrays, as `fit.nc` holds them.
@@ -62,7 +63,7 @@ class Fit:
     verdict: Verdict
     filter: Filter
     seed: int
-    log_likelihood: float
+    log_likelihood: float | None
     log_evidence: float | None
     revised: tuple[str, ...]
     groups: Mapping[str, xr.Dataset]
@@ -84,6 +85,10 @@ class Fit:
         table = self.parameters.dropna(axis="columns", how="all")
         shown = [table.to_string(index=False, float_format="{:.4g}".format)] * (not table.empty)
         return "\n".join([f"Fitted by {self.method}. {self.account}", *shown, str(self.verdict)])
+
+    @property
+    def has_model(self) -> bool:
+        return self._model is not None
 
     @property
     def model(self) -> Model:
@@ -129,7 +134,8 @@ class Fit:
         """
         from epiloom.api.fitting import fit
 
-        return fit(self.model, data, earlier=self, **{"seed": self.seed} | options)
+        options.setdefault("seed", self.seed)
+        return fit(self.model, data, earlier=self, **options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its model and data, to a netCDF file that `load_fit` reads."""

@@ -11,7 +11,7 @@ from epiloom.api.fit_result import Fit
 from epiloom.api.inputs import Observed, observe, require_model
 from epiloom.api.storage import description_of
 from epiloom.api.tasks import task_of_model
-from epiloom.api.updating import Update, update_from
+from epiloom.api.updating import Update, joined, update_from
 from epiloom.data.tables import Source
 from epiloom.inference import engines
 from epiloom.inference.journal import Journal
@@ -48,14 +48,16 @@ def _fitted(observed: Observed, target: Target, update: Update) -> Fit:
     if estimate.run:  # one run's paths merge going back, which its smoother allows for
         task = task_of_model(observed, target.prepared, estimate.filter)
         groups |= smoothing_of(estimate.run, task)[0]._asdict()
-    own = estimate.log_evidence if estimate.run and not target.atlas.size else None
+        score = None if target.atlas.size else estimate.log_evidence
+    else:
+        score = likelihood.afresh(estimate.centre)
     return Fit(
         method=estimate.method,
         account=estimate.account,
         verdict=verdict_on(observed, target, estimate, paths, groups, update.news),
         filter=estimate.filter,
         seed=int(target.seed),
-        log_likelihood=likelihood.afresh(estimate.centre) if own is None else own,
+        log_likelihood=score,
         log_evidence=estimate.log_evidence,
         revised=update.revised,
         groups=groups,
@@ -85,15 +87,18 @@ def fit(
     observed = observe(_with_settings(model, method, filter), data)
     update = update_from(earlier, observed)
     journal = Journal(Path(checkpoint), _identity(observed, seed)) if checkpoint else Journal()
-    given = observed.model, observed.timeline, observed.series.values, seed
-    target = Target(*given, journal, progress, update.draws)
+    new = observed.after(len(update.past.timeline.times)) if update.past else observed
+    given = new.model, new.timeline, new.series.values, seed
+    target = Target(*given, journal, progress, update.draws, update.past)
     try:
-        result = _fitted(observed, target, update)
+        result = _fitted(new, target, update)
     except Failure as failure:
-        raise error_of(failure, observed, target) from None
+        raise error_of(failure, new, target) from None
     except KeyboardInterrupt:
         journal.write()
         raise
     journal.write()
+    if earlier and update.past:
+        result = joined(earlier, result, observed)
     warn_of(result.warnings)
     return result

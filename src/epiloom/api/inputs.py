@@ -1,7 +1,7 @@
 """Brings a model and its data together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,9 +36,18 @@ class Observed:
 
     model: Model
     series: Series
+    part_of: Timeline | None = None  # if these are only the last rows
+
+    def after(self, rows: int) -> "Observed":
+        series = self.series
+        values = {name: x[rows:] for name, x in series.values.items()}
+        rest = replace(series, times=series.times[rows:], values=values)
+        return Observed(self.model, rest, self.timeline)
 
     @cached_property
     def timeline(self) -> Timeline:
+        if self.part_of:
+            return self.part_of.after(len(self.part_of.times) - len(self.series.times))
         return timeline_of_data(self.series, reporting(self.model), self.model.start)
 
     @cached_property

@@ -1,5 +1,7 @@
 """`simulate`: independent runs of a model."""
 
+from typing import Any
+
 import xarray as xr
 from pydantic import Field
 
@@ -47,7 +49,7 @@ def simulate(
     model = model.set(dynamics=dynamics) if dynamics else model
     timeline = regular_timeline(reporting(model), model.start, request.days, request.every)
     prepared = prepare(model, timeline, model.priors if prior else (), count_flows=True)
-    key, starts, values = seed_key(seed, "simulate"), None, {}
+    key, starts, values = seed_key(seed, "simulate"), None, dict[str, Any]()
     if prior:
         prepared, starts, values = from_prior(model, prepared, key, request.draws)
     paths = sample_paths(prepared, key, request.draws, starts, progress)

@@ -1,19 +1,26 @@
 """What an earlier fit offers to a new one, and what has changed since."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
+import xarray as xr
 
 from epiloom.api.fit_result import Fit, arrays_of
 from epiloom.api.inputs import Observed, require_instance
 from epiloom.api.labels import Labels
+from epiloom.dynamics.schedule import make_schedule
 from epiloom.errors import InputError, listing
+from epiloom.inference.target import Past
+from epiloom.methods import LiuWest
 
 
 class Update(NamedTuple):
     draws: dict[str, np.ndarray] | None = None
     revised: tuple[str, ...] = ()
     news: tuple[str, ...] = ()
+    past: Past | None = None
 
 
 def _revised(earlier: Fit, observed: Observed) -> np.ndarray:
@@ -29,6 +36,44 @@ def _revised(earlier: Fit, observed: Observed) -> np.ndarray:
         same = (now == before) | (np.isnan(now) & np.isnan(before))
         changed |= ~same.reshape(len(rows), -1).all(axis=1)
     return changed
+
+
+def _past(earlier: Fit, observed: Observed) -> Past | None:
+    """The earlier rows, if they were filtered in one pass that new rows would not change."""
+    model, rows = observed.model, len(earlier.series.times)
+    if earlier.method != "liu-west" or (model.priors and not isinstance(model.fit, LiuWest)):
+        return None
+    if not earlier.has_model or len(observed.series.times) <= rows:
+        return None
+    old, others = earlier.observed, dict.fromkeys(["data", "forecast"])
+    looks_ahead = any(seen.reported for seen in model.observations.values())
+    looks_ahead |= bool(model.initialise and model.initialise.rows > rows)
+    if looks_ahead or model.to_dict() | others != old.model.to_dict() | others:
+        return None
+    before, now = (make_schedule(model, x.timeline).steps for x in (old, observed))
+    same = jax.tree.map(lambda a, b: np.array_equal(a, b[: len(a)]), before, now)
+    if not (jax.tree.all(same) and observed.series.times[rows - 1] == old.series.times[-1]):
+        return None
+    return Past(old.timeline, old.series.values, earlier.ends)
+
+
+def joined(earlier: Fit, later: Fit, observed: Observed) -> Fit:
+    """One fit of all the rows, from that of the last ones. Its paths cover those alone."""
+    groups = dict(later.groups) | {"observed_data": observed.dataset}
+    for name in ("states", "fitted", "predictions", "diagnostics"):
+        if groups[name]:
+            groups[name] = xr.concat([earlier.groups[name], groups[name]], "time")
+    evidence = (earlier.log_evidence or 0) + (later.log_evidence or 0)
+    return replace(
+        later,
+        groups=groups,
+        series=observed.series,
+        log_evidence=evidence,
+        log_likelihood=None if observed.model.priors else evidence,
+        verdict=replace(
+            later.verdict, doubts=tuple(dict.fromkeys(earlier.warnings + later.warnings))
+        ),
+    )
 
 
 def update_from(earlier: Fit | None, observed: Observed) -> Update:
@@ -50,4 +95,4 @@ def update_from(earlier: Fit | None, observed: Observed) -> Update:
     if revised:
         news += f" Earlier rows were revised, and are used as they are now: {listing(revised)}."
     draws = {k: x.reshape(-1, *x.shape[2:]) for k, x in arrays_of(posterior).items()}
-    return Update(draws, revised, (news,))
+    return Update(draws, revised, (news,), None if revised else _past(earlier, observed))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import epiloom
-from epiloom.cli.terminal import bar, plain_messages
+from epiloom.cli.terminal import bar, plain_messages, resumable
 from epiloom.errors import InputError
 
 app = typer.Typer(
@@ -215,7 +215,7 @@ def _fit(
     checkpoint, ahead = out / outputs.CHECKPOINT_FILE, None
     _spare_inputs(out, (*names, checkpoint.name), *paths)
     before = epiloom.load_fit(earlier) if earlier else None
-    with bar("Fitting") as progress:
+    with resumable(checkpoint), bar("Fitting") as progress:
         past = epiloom.fit(
             model, paths[1], seed=seed, progress=progress, earlier=before, checkpoint=checkpoint
         )

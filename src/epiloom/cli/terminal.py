@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 from rich.console import Console
@@ -35,3 +36,14 @@ def bar(label: str) -> Iterator[Callable[[int, int], None]]:
     ) as bars:
         task = bars.add_task(label, total=None)
         yield lambda done, total: bars.update(task, completed=done, total=total)
+
+
+@contextmanager
+def resumable(checkpoint: Path) -> Iterator[None]:
+    """Says that Ctrl-C has not lost the work."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if checkpoint.exists():
+            typer.echo(f"Stopped. The same command resumes from {checkpoint}.", err=True)
+        raise

@@ -6,7 +6,7 @@ A row is labelled by the end of its window: a weekly count dated day 14 covers (
 import datetime
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -72,6 +72,11 @@ class Timeline:
         spacing, now = self.spacing(name, every), self.times[-1]
         last = self.times[self.reports(name)].max(initial=self.start) if self.period(name) else now
         return last + spacing * (np.floor((now - last + TOLERANCE) / spacing) + 1)
+
+    def after(self, rows: int) -> "Timeline":
+        """The rest of the run, from the end of so many rows."""
+        opens = {name: values[rows:] for name, values in self.opens.items()}
+        return replace(self, start=self.times[rows - 1], times=self.times[rows:], opens=opens)
 
     def ahead(self, horizon: int, every: float | None) -> "Timeline":
         """The next `horizon` reports of each stream, continuing its own rhythm."""

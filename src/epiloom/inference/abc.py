@@ -11,7 +11,7 @@ from epiloom.inference.charts import log_prior
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import PLAUSIBLE, Likelihood
 from epiloom.inference.mixtures import Mixture, fitted
-from epiloom.inference.paths import simulated
+from epiloom.inference.retracing import simulated
 from epiloom.inference.target import Target
 from epiloom.inference.tempering import effective_size, resampled
 from epiloom.methods import ABC

@@ -27,7 +27,8 @@ from epiloom.state_space import Tree
 _FEWEST_MEMBERS, _MEMBERS_FOR_EACH = 64, 4
 _STEP, _MOST_NARROWING = 0.6, 9.0  # of the variance in one iteration
 _MULTIPLES = 2.0 ** np.arange(-5, 3)  # of a long step, which are tried
-_SPREAD = 0.3  # of the members, in the law's sds; far ones would hide the curvature of near ones
+_SPREAD = 0.7  # of the members, in the law's sds
+_RIDGE = 0.01
 _SETTLED = 0.03  # sds
 _USUAL_ERROR = 3.0  # sds; a larger one counts by its logarithm
 
@@ -51,8 +52,8 @@ def _forward(likelihood: Likelihood, members: np.ndarray) -> tuple[np.ndarray, n
     """Each member's log-likelihood, and a row whose slopes square to the Fisher information."""
     rows = likelihood.prepared.schedule.rows
 
-    def of_batch(*batch: np.ndarray) -> list[np.ndarray]:
-        scores, errors = likelihood.batch(*batch, _errors, _all_records)
+    def of_batch(points: np.ndarray, tickets: np.ndarray) -> list[np.ndarray]:
+        scores, errors = likelihood.batch(points, tickets, _errors, _all_records)
         return [np.asarray(scores), np.asarray(errors)[:, rows]]
 
     scores, found = likelihood.recalled("eki", of_batch, members, likelihood.tickets(len(members)))
@@ -72,29 +73,46 @@ def _first(likelihood: Likelihood, count: int) -> Normal:
     return Normal(points[np.argmax(scores + log_prior(points))], 0.3 * np.eye(points.shape[1]))
 
 
+def _corrected(hessian: np.ndarray, half: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    """The least change to a Hessian that gives it these bends, along the rows of `half`."""
+    kernel = np.square(half @ half.T)
+    misses = bends - ((half @ hessian) * half).sum(axis=1)
+    weights = np.linalg.solve(kernel + _RIDGE * np.diag(np.diag(kernel)), misses)
+    return hessian + half.T * weights @ half
+
+
 def inverted(likelihood: Likelihood, settings: EKI) -> tuple[Normal, int]:
     """The ensemble's law, and the iteration at which it settled, or else 0."""
     target, size = likelihood.target, likelihood.atlas.size
     count = settings.members or max(_FEWEST_MEMBERS, _MEMBERS_FOR_EACH * size)
-    if count < 2 * size:
-        raise InputError("fit.members", f"is too few for {size} numbers. Use {2 * size} or more.")
+    if count < 2 * size + 2:
+        problem = f"is too few for {size} numbers. Use {2 * size + 2} or more."
+        raise InputError("fit.members", problem)
     # Mirrored pairs with exactly unit covariance, so that no sampling error reaches a slope.
-    half = np.linalg.qr(target.random.standard_normal((count // 2, size)))[0] * np.sqrt(count // 2)
-    white, (mean, root) = np.vstack([half, -half]), _first(likelihood, count)
-    step, before = _STEP, np.zeros(size)
+    pairs = (count - 1) // 2
+    half = np.linalg.qr(target.random.standard_normal((pairs, size)))[0] * np.sqrt(pairs)
+    (mean, root), step, before, length = _first(likelihood, count), _STEP, np.zeros(size), np.inf
     for iteration in range(1, settings.iterations + 1):
         target.report(iteration, settings.iterations)
-        scores, outputs = _forward(likelihood, mean + _SPREAD * white @ root.T)
+        offsets = _SPREAD * half @ root.T
+        scores, outputs = _forward(
+            likelihood, mean + np.vstack([offsets, -offsets, np.zeros(size)])
+        )
         if not np.isfinite(scores).all():
             root = root / 2
             continue
-        slopes, pull = (white.T @ x / (_SPREAD * len(white)) for x in (outputs, scores))
-        bends, directions = np.linalg.eigh(root.T @ root + slopes @ slopes.T)
-        pull, root = directions.T @ (pull - root.T @ mean), root @ directions
-        white = white @ directions
-        precisions = 1 - step + step * bends
+        slopes, pull = (
+            half.T @ (x[:pairs] - x[pairs:-1]) / (2 * _SPREAD * pairs) for x in (outputs, scores)
+        )
+        hessian = slopes @ slopes.T
+        if length < 1:  # near the peak, the members' own scores tell the curvature better
+            falls = 2 * scores[-1] - scores[:pairs] - scores[pairs:-1]
+            hessian = _corrected(hessian, half, falls / _SPREAD**2)
+        bends, directions = np.linalg.eigh(root.T @ root + hessian)
+        pull, root, half = (pull - mean @ root) @ directions, root @ directions, half @ directions
+        precisions = 1 - step + step * np.maximum(bends, 0)
         shift = step * pull / precisions
-        if (length := np.linalg.norm(shift * np.sqrt(precisions))) > 1:
+        if (length := float(np.linalg.norm(shift * np.sqrt(precisions)))) > 1:
             trials = mean + np.outer(_MULTIPLES, root @ shift)
             shift = shift * _MULTIPLES[heights_of(likelihood, True)(trials).argmax()]
         elif np.linalg.solve(root, before) @ shift < 0:  # it overshot

@@ -17,7 +17,7 @@ from epiloom.filtering.particle import Bootstrap, Cloud
 from epiloom.filtering.run import Problem, Run, swept
 from epiloom.inference import optimise, pmmh
 from epiloom.inference.charts import Named
-from epiloom.inference.curvature import Normal, Peak, peak_of
+from epiloom.inference.curvature import Heights, Normal, Peak, peak_of
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.swarms import Shared, columns, swarm, with_columns
@@ -34,7 +34,8 @@ _PARTICLES = 2000
 _FIRST_SHARE, _LAST_SHARE = 1.0, 0.15  # of the swarm's covariance, which one pass adds
 _WIDEST = 0.3  # prior sds in one pass, lest a parameter that nothing holds run away
 _AVERAGED = 0.25  # of the passes, whose means give the estimate
-_REPEATS, _SPACING = 8, 1.4  # of each run, and in sds, for the curvature
+_VARIANCE, _SPACING = 0.03, 1.4  # of a mean of runs, and in sds, for the curvature
+_MOST_REPEATS, _TOLERANCE, _NEAR = 40, 0.4, 0.4
 
 
 class _Tuning(NamedTuple):
@@ -117,22 +118,26 @@ def searched(target: Target, settings: IF2) -> tuple[np.ndarray, np.ndarray]:
     return np.mean(means[-max(int(_AVERAGED * len(means)), 1) :], axis=0), swarms
 
 
-def _peak(likelihood: Likelihood, point: np.ndarray, last: np.ndarray) -> Peak:
-    """The curvature near a search's end, and the peak that it points to if that is better."""
-    repeats = _REPEATS if likelihood.is_noisy else 1
+def _averaged(likelihood: Likelihood, variance: float) -> Heights:
+    repeats = int(np.clip(variance / _VARIANCE, 1, _MOST_REPEATS))
     single = optimise.heights_of(likelihood, False)
 
     def heights(points: np.ndarray) -> np.ndarray:
         return logsumexp(single(np.tile(points, (repeats, 1))).reshape(repeats, -1), axis=0)
 
-    (root,) = _roots(last[None], 2 / _LAST_SHARE, 1e-4)
-    peak = peak_of(heights, Normal(point, root), _SPACING, 0.3)
+    return heights
+
+
+def _peak(heights: Heights, point: np.ndarray, last: np.ndarray) -> Peak:
+    """The curvature at a search's end, or at the peak that it points to if that is clearly off."""
+    (root,) = _roots(last[None], 1 / _LAST_SHARE, 1e-4)
+    peak = peak_of(heights, Normal(point, root), _SPACING, _TOLERANCE)
     for _ in range(4):
         point, root = peak.law
         ahead = point + root @ peak.step
-        if np.linalg.norm(peak.step) < 0.15 or likelihood.afresh(ahead) < likelihood.afresh(point):
+        if np.linalg.norm(peak.step) < _NEAR or heights(np.array([point, ahead])).argmax() == 0:
             break
-        peak = peak_of(heights, Normal(ahead, root), _SPACING, 0.3)
+        peak = peak_of(heights, Normal(ahead, root), _SPACING, _TOLERANCE)
     return peak
 
 
@@ -141,15 +146,14 @@ def fit(target: Target, settings: IF2) -> Estimate:
     optimise.require_no_pooling(target, "fit", "maximum likelihood")
     ends, swarms = searched(target, settings)
     method = target.particle_filter(_PARTICLES)
-    likelihood = Likelihood(
-        target, target.smooth_filter("if2") if target.is_deterministic else method
-    )
-    heights = np.array([likelihood.afresh(end, 16) for end in ends])
+    fewest = 1 if target.is_deterministic else min(pmmh.FEWEST_PARTICLES, method.particles)
+    first = Likelihood(target, method.model_copy(update={"particles": fewest}))
+    likelihood, variance = pmmh.tuned(first, ends, method.particles)
+    heights = (averaged := _averaged(likelihood, variance))(ends)
     if not np.isfinite(heights[best := heights.argmax()]):
         raise likelihood.failure(ends[best])
-    peak = _peak(likelihood, ends[best], swarms[best])
+    peak = _peak(averaged, ends[best], swarms[best])
     others = list(map(optimise.Climbed, ends, heights))
-    variance = pmmh.variance_of(likelihood, peak.law.mean[None]) if likelihood.is_noisy else 0
     noisy = (
         f"The log-likelihood of {method.wording} has a variance of {variance:.2g} at the estimate, "
         "too much to place it or its intervals well. Use more particles.",

@@ -28,6 +28,7 @@ from epiloom.state_space import Tree
 PLAUSIBLE = 3.5  # prior sds; a fault within them is the model's, and beyond them the proposal's
 _NUMBERS_AT_ONCE, _MOST_LANES = 12_000, 32
 _SECONDS_IN_A_RESULT = 2.0
+_PARTICLES_AFRESH = 40_000
 
 
 def posed_at(
@@ -170,9 +171,9 @@ class Likelihood:
                 self._explains = False
         return np.where(scores < np.inf, scores, -np.inf)
 
-    def afresh(self, coordinates: np.ndarray, runs: int = 32) -> float:
+    def afresh(self, coordinates: np.ndarray) -> float:
         """At one point, from the mean of several runs if they differ."""
-        count = runs if self.is_noisy else 1
+        count = min(-(-_PARTICLES_AFRESH // self.method.size), 200) if self.is_noisy else 1
         return float(logsumexp(self(np.tile(coordinates, (count, 1)))) - np.log(count))
 
     def screened(self, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ amounts that keep the cloud's mean and covariance. That move is not the model's,
 approximate, and the more so the more often it is made.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from epiloom.errors import listing, require_known
 from epiloom.filtering.engine import Turn
-from epiloom.filtering.particle import Cloud
+from epiloom.filtering.particle import Bootstrap, Cloud
 from epiloom.filtering.run import Run
 from epiloom.inference.effort import seconds_of
 from epiloom.inference.estimate import Estimate
@@ -24,6 +24,7 @@ from epiloom.inference.target import Failure, Target
 from epiloom.inference.tempering import resampled
 from epiloom.methods import LiuWest
 from epiloom.numerics import draws
+from epiloom.numerics.batch import member
 from epiloom.numerics.keys import child
 from epiloom.settings import ParticleFilter
 from epiloom.state_space import Carrier
@@ -39,6 +40,22 @@ class _Tuning(NamedTuple):
     jitter_floor: float
     at_every_observation: bool
     forgetting: np.ndarray | None  # each coordinate's rate, per day
+    carried: Carrier | None  # the particles after earlier rows
+
+
+class _Continuing(Bootstrap):
+    def begin(self, key: Array, shared: Shared) -> Cloud:
+        """They are copies, so they count as just resampled."""
+        due = {"observed": jnp.array(True), "health": jnp.zeros(())}
+        return super().begin(key, shared)._replace(particles=shared.tuning.carried, **due)
+
+
+def _carried(target: Target, count: int) -> Carrier | None:
+    if not target.past:
+        return None
+    ends = target.past.ends
+    own = target.atlas.split(target.atlas.vectors(ends.parameters, len(ends)))
+    return member(Carrier(ends.states, own), np.arange(count) % len(ends))
 
 
 def _jittered(key: Array, cloud: Array, weights: Array, tuning: _Tuning) -> Array:
@@ -64,7 +81,7 @@ def _move(key: Array, cloud: Cloud, was_resampled: Array, turn: Turn) -> Carrier
     tuning: _Tuning = shared.tuning
     count = len(cloud.log_weights)
 
-    def moved(particles: Carrier, how: jax.tree_util.Partial, label: int, by: object) -> Carrier:
+    def moved(particles: Carrier, how: Callable[..., Array], label: int, by: object) -> Carrier:
         matrix, weights = columns(particles, shared, count), jnp.exp(cloud.log_weights)
         return with_columns(particles, shared, how(child(key, label), matrix, weights, by))
 
@@ -86,8 +103,10 @@ def _run(target: Target, settings: LiuWest, method: ParticleFilter) -> Run:
         jitter_floor=settings.jitter_floor,
         at_every_observation=settings.move_after == "observation",
         forgetting=rates if settings.memory else None,
+        carried=_carried(target, method.particles),
     )
-    run = Run(*swarm(target, method, _move if target.atlas.size else None, tuning), target.progress)
+    engine, problem = swarm(target, method, _move if target.atlas.size else None, tuning)
+    run = Run(_Continuing(**vars(engine)) if target.past else engine, problem, target.progress)
     if run.fault:
         raise Failure(run, target.prepared, method)
     return run

@@ -131,7 +131,7 @@ def fitted(random: Generator, draws: np.ndarray, effective: float = np.inf) -> M
     """A mixture like these draws, with heavier tails. `effective` is how many they are worth."""
     points, copies = np.unique(draws, axis=0, return_counts=True)
     weights, size = copies / len(draws), draws.shape[1]
-    effective = min(effective, 1 / (weights @ weights))
+    effective = min(effective, float(1 / (weights @ weights)))
     mean = weights @ points
     covariance = (points - mean).T * weights @ (points - mean)
     # Too few draws span too few directions, and a single one spans none.

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,9 +17,10 @@ from epiloom.errors import InputError
 from epiloom.filtering.run import Run
 from epiloom.inference.charts import Atlas
 from epiloom.inference.journal import Journal
+from epiloom.inference.posterior import Posterior
 from epiloom.model.model import Model
 from epiloom.numerics.batch import width
-from epiloom.numerics.keys import seed_key
+from epiloom.numerics.keys import child, seed_key
 from epiloom.numerics.loops import Progress
 from epiloom.settings import EnsembleFilter, Filter, ParticleFilter, UnscentedFilter
 
@@ -27,12 +29,21 @@ _MEMBERS = 500
 _FURTHEST_START = 4.0  # prior sds
 
 
+class Past(NamedTuple):
+    """Rows that are filtered already, and the draws after them."""
+
+    timeline: Timeline
+    seen: Seen
+    ends: Posterior
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """A model and its data, seen as a standard normal prior times a likelihood.
 
     Attributes:
         before: The draws of an earlier fit to start from, by name.
+        past: What the timeline continues, for an engine that makes one pass.
     """
 
     model: Model
@@ -42,10 +53,12 @@ class Target:
     journal: Journal = field(default_factory=Journal)
     progress: Progress | None = None
     before: Mapping[str, np.ndarray] | None = None
+    past: Past | None = None
 
     @cached_property
     def key(self) -> Array:
-        return seed_key(self.seed, "fit")
+        key = seed_key(self.seed, "fit")
+        return child(key, -len(self.past.timeline.times)) if self.past else key
 
     @cached_property
     def random(self) -> np.random.Generator:
@@ -61,7 +74,8 @@ class Target:
             self.progress(int(min(done, total)), int(total))
 
     def prepared_for(self, method: Filter | None) -> Prepared:
-        return prepare(self.model, self.timeline, self.model.priors, seen=self.seen, method=method)
+        model, (after, seen) = self.model, self.past[:2] if self.past else (None, self.seen)
+        return prepare(model, self.timeline, model.priors, after=after, seen=seen, method=method)
 
     @cached_property
     def prepared(self) -> Prepared:
@@ -108,7 +122,7 @@ class Target:
     def particle_filter(self, particles: int) -> ParticleFilter:
         """With the model's settings, where it states them."""
         stated = self.model.filter.stated if isinstance(self.model.filter, ParticleFilter) else {}
-        return ParticleFilter(**{"particles": particles} | stated)
+        return ParticleFilter(particles=particles).model_copy(update=stated)
 
     def require_particles(self, engine: str) -> None:
         if not isinstance(self.model.filter, ParticleFilter):
