@@ -29,7 +29,7 @@ class Chains(Method):
     chains: _Several = 4
     draws: _Draws = 500
     ess: int = Field(default=600, ge=1)
-    minutes: float = Field(default=30, gt=0)
+    minutes: float = Field(default=10, gt=0)
 
     @property
     def kept(self) -> int:

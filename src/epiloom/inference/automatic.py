@@ -13,7 +13,6 @@ from epiloom.methods import EKI, NUTS, Automatic, LiuWest
 from epiloom.settings import ParticleFilter, UnscentedFilter
 
 MOST_FOR_TEMPERING = 12  # estimated numbers; with more, only slopes find the posterior in time
-_RUNS_FOR_EACH_EFFECTIVE = 7
 _GUIDE_DRAWS, _SCREENED = 2000, 128
 _GUIDE_SECONDS = 5e-3  # for one run, beyond which tempering takes too long
 
@@ -88,14 +87,11 @@ def fit(target: Target, settings: Automatic) -> Estimate:
         return _of_state(target)
     if target.is_deterministic:
         return _of_deterministic(target, settings)
-    first = target.particle_filter(pmmh.MOST_PARTICLES)
-    runs = _RUNS_FOR_EACH_EFFECTIVE * settings.ess * max(1, target.atlas.size / 6)
-    affordable = int(60 * settings.minutes / runs / seconds_of(target, ParticleFilter(particles=1)))
-    if affordable < pmmh.FEWEST_PARTICLES / 4:
+    affordable = pmmh.most_particles(target, settings)
+    if affordable < pmmh.FEWEST_PARTICLES:
         return _approximate(target, settings, "a particle filter of this model is too slow")
-    most = min(affordable, first.particles)
-    first = first.model_copy(update={"particles": min(pmmh.FEWEST_PARTICLES, most)})
-    likelihood = Likelihood(target, first)
+    most = min(affordable, target.particle_filter(affordable).particles)
+    likelihood = pmmh.first_likelihood(target, most)
     likelihood(
         target.random.standard_normal((_SCREENED, target.atlas.size))
     )  # a guide hides faults

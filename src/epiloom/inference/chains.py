@@ -7,9 +7,10 @@ on where the chain stands, so the whole sweep is scored in one batch.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import logsumexp
 
-from epiloom.inference.diagnostics import ess_and_rhat
+from epiloom.inference.diagnostics import ess_and_rhat, ess_of_spread
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.mixtures import Mixture, fitted
 from epiloom.inference.tempering import effective_size
@@ -19,8 +20,10 @@ from epiloom.numerics.batch import member
 from epiloom.numerics.threads import joined
 
 _WARM_UP, _WARM_UP_SHARE = 100, 0.15  # iterations of each chain, whichever is more
+_TRAINING_DRAWS, _MOST_SHORTFALL = 4000, 2.0
 _GOOD_RHAT = 1.015
-_HOST_SECONDS = 2e-4  # for each iteration, besides its run
+_HOST_SECONDS = 4e-5  # for each iteration, besides its run
+_SECONDS_FOR_TAILS = 0.25  # at least, for each coordinate: cheap runs might as well be many
 _FEWEST_FOR_EVIDENCE = 50
 
 
@@ -77,37 +80,50 @@ class _Sampler:
         return float(logsumexp(weights) - np.log(len(weights)))
 
 
+def _warm_up(length: int) -> int:
+    return min(max(_WARM_UP, int(_WARM_UP_SHARE * length)), length // 2)
+
+
 def _thinned(history: Walkers, count: int) -> Walkers:
     """Shaped (chain, draw), without the warm-up."""
     length = len(history.scores)
-    first = min(max(_WARM_UP, int(_WARM_UP_SHARE * length)), length // 2)
+    first = _warm_up(length)
     kept = np.linspace(first, length - 1, min(count, length - first)).round().astype(int)
     return Walkers(*(x[kept].swapaxes(0, 1) for x in history))
+
+
+def _refitted(random: Generator, proposal: Mixture, first: Walkers, history: Walkers) -> Mixture:
+    """To all the draws so far, with more weight on those that the proposal was short of."""
+    later = _thinned(history, _TRAINING_DRAWS // history.scores.shape[1])
+    everyone = joined([first, Walkers(*map(np.concatenate, later))])
+    _, distinct = np.unique(everyone.coordinates, axis=0, return_index=True)
+    everyone = member(everyone, distinct)
+    shortfalls = everyone.log_weights(proposal)
+    shortfalls = (shortfalls - np.median(shortfalls)).clip(0, _MOST_SHORTFALL)
+    return fitted(random, everyone.coordinates, np.exp(shortfalls))
 
 
 def sample(
     likelihood: Likelihood, walkers: Walkers, settings: Chains, iterations: int | None = None
 ) -> Sampled:
     """From rough draws, for `iterations` or until the settings are met or the time is spent."""
-    random, chains, size = likelihood.target.random, settings.chains, walkers.coordinates.shape[1]
+    random, chains = likelihood.target.random, settings.chains
     sampler = _Sampler(likelihood, member(walkers, np.arange(chains) % len(walkers.scores)))
-    least = int(max(settings.kept + _WARM_UP, settings.kept / (1 - _WARM_UP_SHARE)))
-    affordable = int(60 * settings.minutes / (likelihood.seconds + _HOST_SECONDS) / chains)
-    most, goal = iterations or max(affordable, least), iterations or least
+    each = chains * (likelihood.seconds + _HOST_SECONDS)
+    needed = max(settings.kept + _WARM_UP, settings.kept / (1 - _WARM_UP_SHARE))
+    goal = iterations or int(max(needed, _SECONDS_FOR_TAILS * likelihood.atlas.size / each))
+    most = iterations or max(int(60 * settings.minutes / each), goal)
     proposal = fitted(random, walkers.coordinates)
-    history = sampler.run(proposal, min(_WARM_UP, most // 2), goal)
-    pooled, ess = np.vstack([walkers.coordinates, history.coordinates.reshape(-1, size)]), np.inf
+    history = sampler.run(proposal, _warm_up(goal), goal)
     while True:
-        if len(np.unique(pooled, axis=0)) > 4 * size:
-            proposal = fitted(random, pooled, 2 * ess)
-        draws = _thinned(sampler.run(proposal, goal, goal), settings.kept)
+        proposal = _refitted(random, proposal, walkers, history)
+        draws = _thinned(history := sampler.run(proposal, goal, goal), settings.kept)
         sizes, rhats = ess_and_rhat(draws.coordinates)
-        converged = (ess := sizes.min()) >= settings.ess and rhats.max() < _GOOD_RHAT
+        # A long rest far out in a tail hardly shows in ranks, but it spoils an sd.
+        ess = min(sizes.min(), 2 * ess_of_spread(draws.coordinates).min())
+        converged = ess >= settings.ess and rhats.max() < _GOOD_RHAT
         if converged or goal >= most:
             break
         goal = min(int(goal * np.clip(1.1 * settings.ess / ess, 1.25, 2)), most)
-        pooled = draws.coordinates.reshape(-1, size)
-        if ess < 20 * size:  # too few to forget the first draws
-            pooled, ess = np.vstack([pooled, walkers.coordinates]), 20 * size
     changes = np.diff(sampler.history[0].coordinates, axis=0).any(axis=2)
     return Sampled(draws, goal, float(changes.mean()), sampler.log_evidence, bool(converged))

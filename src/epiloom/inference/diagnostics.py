@@ -13,16 +13,30 @@ def _normal_scores(draws: np.ndarray) -> np.ndarray:
     return np.apply_along_axis(of_column, 0, draws.reshape(-1, draws.shape[2])).reshape(draws.shape)
 
 
+def _halves(draws: np.ndarray) -> np.ndarray:
+    half = draws.shape[1] // 2
+    return np.concatenate([draws[:, :half], draws[:, -half:]])
+
+
+def _ess(draws: np.ndarray) -> np.ndarray:
+    from numpyro.diagnostics import effective_sample_size  # it takes half a second to load
+
+    with np.errstate(all="ignore"):
+        ess = effective_sample_size(draws)
+    most = (total := draws.shape[0] * draws.shape[1]) * np.log10(total)
+    return np.where(np.isnan(ess), 1, np.where(ess > 0, np.minimum(ess, most), most))
+
+
+def ess_of_spread(draws: np.ndarray) -> np.ndarray:
+    return _ess(np.square(_halves(draws) - draws.mean(axis=(0, 1))))
+
+
 def ess_and_rhat(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each column of draws shaped (chain, draw, column). One that never moves has 1 and inf."""
-    from numpyro import diagnostics  # it takes half a second to load
+    from numpyro.diagnostics import gelman_rubin
 
-    half = draws.shape[1] // 2
-    split = np.concatenate([draws[:, :half], draws[:, -half:]])
+    split = _halves(draws)
     bulk, tails = map(_normal_scores, (split, np.abs(split - np.median(split, axis=(0, 1)))))
     with np.errstate(all="ignore"):
-        ess = diagnostics.effective_sample_size(bulk)
-        rhat = np.maximum(diagnostics.gelman_rubin(bulk), diagnostics.gelman_rubin(tails))
-    most = (total := bulk.shape[0] * half) * np.log10(total)
-    ess = np.where(np.isnan(ess), 1, np.where(ess > 0, np.minimum(ess, most), most))
-    return ess, np.where(np.isnan(rhat), np.inf, rhat)
+        rhat = np.maximum(gelman_rubin(bulk), gelman_rubin(tails))
+    return _ess(bulk), np.where(np.isnan(rhat), np.inf, rhat)

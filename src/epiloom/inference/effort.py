@@ -7,9 +7,9 @@ from epiloom.settings import Filter, UnscentedFilter
 
 # Nanoseconds of one core for each number of the state and each step, to a factor of about three.
 _BY_DYNAMICS = {
-    "ode": 10.0,
+    "ode": 40.0,
     "fixed-step ode": 1.5,
-    "discrete": 8.0,
+    "discrete": 10.0,
     "sde": 15.0,
     "continuous": 15.0,
 }

@@ -146,9 +146,8 @@ def fit(target: Target, settings: IF2) -> Estimate:
     optimise.require_no_pooling(target, "fit", "maximum likelihood")
     ends, swarms = searched(target, settings)
     method = target.particle_filter(_PARTICLES)
-    fewest = 1 if target.is_deterministic else min(pmmh.FEWEST_PARTICLES, method.particles)
-    first = Likelihood(target, method.model_copy(update={"particles": fewest}))
-    likelihood, variance = pmmh.tuned(first, ends, method.particles)
+    most = 1 if target.is_deterministic else method.particles
+    likelihood, variance = pmmh.tuned(pmmh.first_likelihood(target, most), ends, most)
     heights = (averaged := _averaged(likelihood, variance))(ends)
     if not np.isfinite(heights[best := heights.argmax()]):
         raise likelihood.failure(ends[best])

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import gammaln
 
+from epiloom.inference.bends import Bend, bend_of
+
 _SIZES, _ROUNDS = (1, 2, 4, 8), 20
-_BROAD_SHARE, _BROAD_VARIANCE = 0.06, 5.0
-_NEARLY_NORMAL = 1e6
+_BROAD_SHARE, _BROAD_VARIANCE = 0.1, 5.0
+_NEARLY_NORMAL, _FREEDOM = 1e6, 5.0  # the latter, plus one for each coordinate
 _LEAST_REACH, _MARGIN = 6.0, 3.0  # prior sds
 
 
@@ -26,6 +28,7 @@ class Mixture:
 
     Attributes:
         reach: No coordinate beyond it is worth a run of the model, which may be very stiff there.
+        bend: The components describe points that this has straightened.
     """
 
     weights: np.ndarray
@@ -33,6 +36,7 @@ class Mixture:
     roots: np.ndarray  # lower triangular
     freedoms: np.ndarray
     reach: float = _LEAST_REACH
+    bend: Bend | None = None
 
     @classmethod
     def prior(cls, size: int) -> "Mixture":
@@ -45,6 +49,7 @@ class Mixture:
             np.concatenate([self.roots, other.roots]),
             np.concatenate([self.freedoms, other.freedoms]),
             max(self.reach, other.reach),
+            self.bend,
         )
 
     def widened(self, factor: float) -> "Mixture":
@@ -68,8 +73,14 @@ class Mixture:
         free, size = self.freedoms[:, None], self.means.shape[1]
         return self._log_heights[:, None] - (free + size) / 2 * np.log1p(squares / free)
 
+    def _straightened(self, points: np.ndarray) -> np.ndarray:
+        return self.bend.straightened(points) if self.bend else points
+
+    def _bent(self, points: np.ndarray) -> np.ndarray:
+        return self.bend.bent(points) if self.bend else points
+
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        return _log_total(self._terms(self._squares(points)))
+        return _log_total(self._terms(self._squares(self._straightened(points))))
 
     def _noise(
         self, random: Generator, parts: np.ndarray, squares: np.ndarray | float, seen: int
@@ -81,6 +92,9 @@ class Mixture:
         return scales[:, None] * (self.roots[parts] @ normal)[..., 0]
 
     def draw(self, random: Generator, count: int) -> np.ndarray:
+        return self._bent(self._straight_draw(random, count))
+
+    def _straight_draw(self, random: Generator, count: int) -> np.ndarray:
         parts = np.searchsorted(np.cumsum(self.weights[:-1]), random.random(count))
         return self.means[parts] + self._noise(random, parts, 0.0, 0)
 
@@ -89,12 +103,13 @@ class Mixture:
 
         It is a random walk when the stride is small, and an independent draw when that is 1.
         """
+        points = self._straightened(points)
         squares, count = self._squares(points), len(points)
         parts = (self._terms(squares) + random.gumbel(size=squares.shape)).argmax(axis=0)
         noise = self._noise(random, parts, squares[parts, np.arange(count)], points.shape[1])
         means, strides = self.means[parts], strides[:, None]
         near = means + np.sqrt(1 - strides**2) * (points - means) + strides * noise
-        return np.where(strides < 1, near, self.draw(random, count))
+        return self._bent(np.where(strides < 1, near, self._straight_draw(random, count)))
 
 
 def _maximised(points: np.ndarray, shares: np.ndarray, effective: float) -> Mixture:
@@ -127,27 +142,39 @@ def _best_of_size(
     return effective * weights @ _log_total(terms) - 1.5 * unknowns, mixture
 
 
-def fitted(random: Generator, draws: np.ndarray, effective: float = np.inf) -> Mixture:
-    """A mixture like these draws, with heavier tails. `effective` is how many they are worth."""
-    points, copies = np.unique(draws, axis=0, return_counts=True)
-    weights, size = copies / len(draws), draws.shape[1]
-    effective = min(effective, float(1 / (weights @ weights)))
-    mean = weights @ points
+def _single(points: np.ndarray, weights: np.ndarray) -> Mixture:
+    mean, size = weights @ points, points.shape[1]
     covariance = (points - mean).T * weights @ (points - mean)
     # Too few draws span too few directions, and a single one spans none.
-    share = 0.5 if effective < 2 * size else 1e-9
+    share = 0.5 if 1 / (weights @ weights) < 2 * size else 1e-9
     variances = np.where(np.diag(covariance) > 0, np.diag(covariance), 1e-2)
     root = np.linalg.cholesky((1 - share) * covariance + share * np.diag(variances))
-    whole = Mixture(np.ones(1), mean[None], root[None], np.full(1, 5.0 + size))
-    best = whole
-    if counts := [x for x in _SIZES if x * (size + 2) * 4 < effective]:
-        white = np.linalg.solve(root, (points - mean).T).T
-        fits = [_best_of_size(random, white, weights, count, effective) for count in counts]
-        best = max(fits, key=lambda fit: fit[0])[1]
-        freedoms = np.full(len(best.weights), 5.0 + size)
-        best = Mixture(best.weights, mean + best.means @ root.T, root @ best.roots, freedoms)
-    broad = replace(
-        whole.widened(_BROAD_VARIANCE ** (1 / max(2, size**0.5))), freedoms=np.full(1, 4.0)
-    )
+    return Mixture(np.ones(1), mean[None], root[None], np.full(1, _FREEDOM + size))
+
+
+def _several(random: Generator, points: np.ndarray, weights: np.ndarray, whole: Mixture) -> Mixture:
+    (mean,), (root,), (freedom,) = whole.means, whole.roots, whole.freedoms
+    effective = float(1 / (weights @ weights))
+    if not (counts := [x for x in _SIZES if x * (len(mean) + 2) * 4 < effective]):
+        return whole
+    white = np.linalg.solve(root, (points - mean).T).T
+    fits = [_best_of_size(random, white, weights, count, effective) for count in counts]
+    best = max(fits, key=lambda fit: fit[0])[1]
+    freedoms = np.full(len(best.weights), freedom)
+    return Mixture(best.weights, mean + best.means @ root.T, root @ best.roots, freedoms)
+
+
+def fitted(random: Generator, points: np.ndarray, weights: np.ndarray | None = None) -> Mixture:
+    """A mixture like these draws, with heavier tails."""
+    if weights is None:
+        points, weights = np.unique(points, axis=0, return_counts=True)
+    weights, size = weights / weights.sum(), points.shape[1]
+    plain = _single(points, weights)
+    bend = bend_of(points, weights, plain.roots[0] @ plain.roots[0].T)
+    straight = bend.straightened(points) if bend else points
+    whole = _single(straight, weights)
+    best = _several(random, straight, weights, whole)
+    wider = whole.widened(_BROAD_VARIANCE ** (1 / max(2, size**0.5)))
+    broad = replace(wider, freedoms=np.full(1, 4.0)).blended(plain, 1 / 4)
     reach = max(_LEAST_REACH, np.abs(points).max() + _MARGIN)
-    return replace(best.blended(broad, _BROAD_SHARE), reach=reach)
+    return replace(best.blended(broad, _BROAD_SHARE), reach=reach, bend=bend)

@@ -25,7 +25,7 @@ from epiloom.state_space import Tree
 
 MOST_PATHS, FEWEST_PATHS, _NUMBERS_IN_PATHS = 4000, 200, 10_000_000
 _MOST_ENSEMBLES = 100  # that are smoothed, each for one draw of the parameters
-_SECONDS_OF_RUNS = 1.0  # where the draws need new ones
+_RUNS_FOR_CHAINS, _RUNS_FOR_OTHERS = (800, 4.0), (200, 1.0)  # the fewest, and seconds for more
 
 
 class Paths(NamedTuple):
@@ -148,9 +148,10 @@ def paths_of(likelihood: Likelihood, estimate: Estimate) -> Paths:
         return _of_one_pass(likelihood, estimate, count)
     chains, length, size = estimate.coordinates.shape
     is_smoothed = not isinstance(engine, Bootstrap | Unscented)
-    runs = _MOST_ENSEMBLES if is_smoothed else count
-    if estimate.tickets is None:
-        runs = min(runs, max(int(_SECONDS_OF_RUNS / likelihood.seconds), FEWEST_PATHS))
+    fewest, seconds = _RUNS_FOR_OTHERS if estimate.tickets is None else _RUNS_FOR_CHAINS
+    runs = min(
+        max(int(seconds / likelihood.seconds), fewest), _MOST_ENSEMBLES if is_smoothed else count
+    )
     draws = _spread(length, runs // chains)
     copies = max(min(count, 2000) // (chains * len(draws)), 1)
     coordinates = estimate.coordinates[:, draws].reshape(chains * len(draws), size)

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from epiloom.errors import InputError
 from epiloom.inference import chains, liu_west
 from epiloom.inference.charts import log_prior
+from epiloom.inference.effort import seconds_of
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.mixtures import Mixture, fitted
@@ -19,9 +21,12 @@ from epiloom.inference.walkers import Walkers
 from epiloom.methods import PMMH, Chains
 from epiloom.settings import ParticleFilter
 
-FEWEST_PARTICLES, MOST_PARTICLES = 256, 2**17
-GOOD_VARIANCE, MOST_VARIANCE = 1.2, 3.0
+FEWEST_PARTICLES, _USUAL_PARTICLES, _MOST_PARTICLES = 64, 256, 2**17
+_QUICK_SECONDS = 3e-3  # for a run; fewer particles would not repay another compilation
+_RUNS_FOR_EACH_EFFECTIVE = 8
+GOOD_VARIANCE, MOST_VARIANCE, _HOPELESS_VARIANCE = 1.0, 3.0, 10.0
 _PAIRS = 24
+_SECONDS_A_MOVE = 0.2  # of all the walkers
 _PRIOR_SHARE = 0.1  # of the first walkers, in case the guide has missed something
 
 
@@ -30,10 +35,26 @@ class Tuned(NamedTuple):
     variance: float  # of its logarithm
 
 
+def most_particles(target: Target, settings: Chains) -> int:
+    """As many as the settings leave time for."""
+    runs = _RUNS_FOR_EACH_EFFECTIVE * settings.ess * max(1, target.atlas.size / 6)
+    each = seconds_of(target, ParticleFilter(particles=1))
+    return min(int(60 * settings.minutes / (runs * each)), _MOST_PARTICLES)
+
+
+def first_likelihood(target: Target, most: int) -> Likelihood:
+    usual = target.particle_filter(1).model_copy(update={"particles": _USUAL_PARTICLES})
+    count = _USUAL_PARTICLES if seconds_of(target, usual) < _QUICK_SECONDS else FEWEST_PARTICLES
+    return Likelihood(target, usual.model_copy(update={"particles": min(count, most)}))
+
+
 def walkers_for(likelihood: Likelihood) -> int:
     """How many to temper: more where they are cheap."""
-    fewest = max(200, 30 * likelihood.atlas.size)
-    return 2 * fewest if likelihood.seconds < 1e-3 else fewest
+    size = likelihood.atlas.size
+    fewest = max(200, 30 * size)
+    return int(
+        np.clip(_SECONDS_A_MOVE / likelihood.seconds, fewest, max(fewest, min(80 * size**2, 5000)))
+    )
 
 
 def explored(likelihood: Likelihood, guide: np.ndarray | None) -> Walkers:
@@ -62,7 +83,7 @@ def tuned(likelihood: Likelihood, draws: np.ndarray, most: int) -> Tuned:
     while (variance := variance_of(likelihood, draws)) > GOOD_VARIANCE:
         if (count := likelihood.method.size) >= most:
             break
-        count = min(count * 2 ** int(min(np.ceil(np.log2(variance / 0.9)), 3)), most)
+        count = min(count * 2 ** int(min(np.ceil(np.log2(variance / 0.7)), 3)), most)
         method = likelihood.method.model_copy(update={"particles": count})
         likelihood = Likelihood(likelihood.target, method)
     return Tuned(likelihood, variance)
@@ -118,8 +139,21 @@ def fit(target: Target, settings: PMMH) -> Estimate:
         return without_noise(Likelihood(target, target.smooth_filter("pmmh")), settings)
     if named and named.is_gaussian:
         return without_noise(Likelihood(target, named), settings)
-    method = named if named and named.axis else target.particle_filter(FEWEST_PARTICLES)
-    free = isinstance(method, ParticleFilter) and "particles" not in target.model.filter.stated
-    most = MOST_PARTICLES if free else method.size
+    if (named and named.axis) or "particles" in target.model.filter.stated:
+        first = Likelihood(target, named or target.model.filter)
+        is_free, most = False, first.method.size
+    else:
+        is_free, most = True, max(most_particles(target, settings), _USUAL_PARTICLES)
+        first = first_likelihood(target, most)
     guide = liu_west.guide(target) if target.earlier is None else target.earlier
-    return corrected(tuned(Likelihood(target, method), guide, most), guide, settings, most)
+    found = tuned(first, guide, most)
+    if np.isinf(found.variance):
+        raise found.likelihood.failure(guide[0])
+    if is_free and found.variance > _HOPELESS_VARIANCE:
+        raise InputError(
+            "fit.method",
+            f"pmmh cannot mix: the log-likelihood of {found.likelihood.wording} has a variance of "
+            f"{found.variance:,.0f}, and about 1 is needed. Raise fit.minutes to allow more "
+            "particles, or use the default method, which then approximates.",
+        )
+    return corrected(found, guide, settings, most)

@@ -15,7 +15,7 @@ from epiloom.numerics.threads import joined
 
 _KEPT, _ENOUGH = 0.5, 0.25  # effective shares of the walkers: in a stage, and in the last one
 _MOST_STAGES, _MOST_MOVES, _MOST_DRAWS = 100, 10, 16
-_FAR_ENOUGH = 0.7  # the sum of a walker's squared strides
+_FAR_ENOUGH, _STUCK = 0.7, 0.002  # the sum of a walker's squared strides
 
 
 def normalised(log_weights: np.ndarray) -> np.ndarray:
@@ -56,7 +56,8 @@ def _first_walkers(likelihood: Likelihood, start: Mixture, count: int) -> Walker
 
 def _moved(
     likelihood: Likelihood, walkers: Walkers, start: Mixture, power: float, strides: Strides
-) -> Walkers:
+) -> tuple[Walkers, float]:
+    """With how far they went."""
     random, count = likelihood.target.random, len(walkers.scores)
     proposal, travelled = fitted(random, walkers.coordinates), 0.0
 
@@ -75,20 +76,20 @@ def _moved(
         strides.adapt()
         if (travelled := travelled + np.mean(accepted * lengths**2)) > _FAR_ENOUGH:
             break
-    return walkers
+    return walkers, travelled
 
 
 def tempered(likelihood: Likelihood, start: Mixture, count: int) -> Walkers:
     """So many rough draws from the posterior, in random order."""
     target, strides = likelihood.target, Strides()
-    walkers, power = _first_walkers(likelihood, start, count), 0.0
+    walkers, power, travelled = _first_walkers(likelihood, start, count), 0.0, np.inf
     for _ in range(_MOST_STAGES):
         log_weights = walkers.log_weights(start)
-        step = _next_power(log_weights, 1 - power)
+        step = _next_power(log_weights, 1 - power) if travelled > _STUCK else 1 - power
         walkers = member(walkers, resampled(target.random, step * log_weights, count))
         if step == 1 - power:
             break
         power += step
-        walkers = _moved(likelihood, walkers, start, power, strides)
+        walkers, travelled = _moved(likelihood, walkers, start, power, strides)
         target.report(100 * power, 100)
     return walkers
