@@ -55,12 +55,20 @@ def frame(**columns):
     return pd.DataFrame(columns)
 
 
+# With a gamma prior, the posterior of the arrivals' rate is a gamma too.
+CONJUGATE = arrivals(parameters={"daily": {"prior": "gamma", "shape": 10, "rate": 1}})
+COUNTS = [9, 14, 11, 16, 12, 10, 15, 13, 12, 17]
+DAILY_COUNTS = frame(day=range(1, 11), cases=COUNTS)
+
+
 def filtered(model, data, particles=16, seed=0, **method):
     method = epiloom.ParticleFilter(particles=particles, **method)
     return epiloom.filter(model, data, method, seed=seed)
 
 
 def expected_counts(result, name="cases"):
+    if isinstance(result, epiloom.Fit):
+        return result.fitted[name].sel(statistic="mean").values
     return result.summarise(()).predictions[name].sel(statistic="mean").values
 
 

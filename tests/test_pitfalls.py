@@ -25,7 +25,7 @@ from support import (
 
 import epiloom
 from epiloom.api.inputs import observe
-from epiloom.api.outputs import write_results
+from epiloom.api.outputs import write_forecast
 from epiloom.dynamics.prepare import prepare
 from epiloom.numerics.batch import member
 from epiloom.numerics.densities import negative_binomial_log_prob, poisson_log_prob
@@ -229,7 +229,7 @@ def test_15_a_parameter_never_leaves_its_support():
     prior = {"prior": "gamma", "shape": 0.3, "rate": 1, "value": 0.01}
     wide = epiloom.LiuWest(discount=0.4, jitter_floor=1, move_after="observation")
     data = frame(day=range(1, 31), cases=0)
-    with pytest.warns(UserWarning, match="narrower priors"):
+    with pytest.warns(UserWarning, match="The data pin"):
         fit = epiloom.fit(arrivals(parameters={"daily": prior}), data, wide)
     assert fit.posterior["daily"].min() > 0
 
@@ -244,14 +244,14 @@ def test_15_a_parameter_never_leaves_its_support():
 )
 def test_15_with_every_observation_blank_the_draws_follow_the_prior(prior, law):
     fit = epiloom.fit(arrivals(parameters={"daily": prior}), frame(day=range(1, 31), cases=np.nan))
-    assert stats.kstest(fit.posterior["daily"].values[0], law.cdf).pvalue > 1e-3
+    assert stats.kstest(fit.posterior["daily"].values.ravel(), law.cdf).pvalue > 1e-3
 
 
 def test_16_a_series_near_zero_gives_a_file_that_a_hub_takes(tmp_path):
     model = arrivals(parameters={"daily": {"prior": "exponential", "mean": 0.1}})
     data = frame(date=pd.date_range("2024-11-02", periods=4, freq="7D"), cases=[0, 1, 0, 0])
     fit = epiloom.fit(model.set({"forecast.mean": True}), data)
-    write_results(fit, epiloom.forecast(fit, horizon=1), tmp_path, None)
+    write_forecast(epiloom.forecast(fit, horizon=1), tmp_path)
     table = pd.read_csv(tmp_path / "forecast.csv", dtype=str, keep_default_na=False)
     middle = [f"0.{hundredths:02}".rstrip("0") for hundredths in range(5, 100, 5)]
     assert list(table["output_type_id"]) == ["0.01", "0.025", *middle, "0.975", "0.99", ""]

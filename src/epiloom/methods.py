@@ -118,8 +118,8 @@ class ABC(Method):
 
     method: Literal["abc"] = "abc"
     rounds: _Several = 5
-    simulations: int = Field(default=30_000, ge=100)
-    draws: _Draws = 1000
+    simulations: int = Field(default=50_000, ge=100)
+    draws: _Draws = 2000
     distance: Literal["learned", "values"] = "learned"
 
     @model_validator(mode="after")

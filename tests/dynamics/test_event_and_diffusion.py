@@ -120,7 +120,7 @@ def test_a_diffusion_filters_fits_and_forecasts_as_the_event_process_does():
     model = sir(initial={"S": 1950, "I": 50}, parameters=SIR["parameters"] | {"beta": prior})
     data = frame(day=range(1, 9), cases=[22, 25, 33, 30, 45, 52, 55, 66])
     fits = [epiloom.fit(model.set(dynamics=dynamics), data) for dynamics in ("sde", "continuous")]
-    assert fits[0].log_likelihood == pytest.approx(fits[1].log_likelihood, abs=0.15)
+    assert fits[0].log_evidence == pytest.approx(fits[1].log_evidence, abs=0.15)
     np.testing.assert_allclose(
         *(epiloom.forecast(fit).draws["cases"].mean("draw") for fit in fits), 0.02
     )

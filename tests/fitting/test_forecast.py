@@ -1,9 +1,21 @@
+import pickle
+
+import arviz
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
-from support import REFERENCE, arrivals, assert_mean, frame, refusal
+from support import (
+    CONJUGATE,
+    COUNTS,
+    DAILY_COUNTS,
+    REFERENCE,
+    arrivals,
+    assert_mean,
+    frame,
+    refusal,
+)
 
 import epiloom
 
@@ -35,7 +47,7 @@ def by_age():
 
 def test_a_forecast_carries_parameter_and_report_uncertainty():
     """Under a gamma posterior, counts are negative binomial and share their rate along a path."""
-    model = arrivals(parameters=PRIOR, filter={"particles": 100_000})
+    model = arrivals(parameters=PRIOR, fit={"ess": 1300})
     fit = epiloom.fit(model, frame(day=[1, 2], cases=[18, 22]))
     ahead = epiloom.forecast(fit, horizon=3, draws=50_000)
     law, counts = stats.nbinom(42, 2.1 / 3.1), ahead.draws["cases"].values
@@ -100,11 +112,11 @@ def test_irregular_reports_need_a_stated_spacing():
 def test_a_saved_fit_comes_back_whole_and_forecasts_the_same(by_age, tmp_path):
     by_age.save(tmp_path / "fit.nc")
     loaded = epiloom.load_fit(tmp_path / "fit.nc")
-    assert (loaded.model, loaded.warnings) == (by_age.model, by_age.warnings)
-    assert loaded.log_likelihood == by_age.log_likelihood
+    for name in vars(by_age).keys() - {"groups", "series"}:
+        assert getattr(loaded, name) == getattr(by_age, name)
     assert loaded.parameters.equals(by_age.parameters)
-    for name in ("posterior", "states", "predictions", "ess"):
-        xr.testing.assert_equal(getattr(loaded, name), getattr(by_age, name))
+    for name, group in by_age.groups.items():
+        xr.testing.assert_equal(loaded.groups[name], group)
     xr.testing.assert_identical(epiloom.forecast(loaded).draws, epiloom.forecast(by_age).draws)
 
 
@@ -132,8 +144,28 @@ def test_a_file_that_is_no_fit_or_a_later_one_is_refused(tmp_path):
     assert "later version" in refusal(epiloom.load_fit, path)
 
 
-def test_a_model_that_holds_a_function_is_not_saved(tmp_path):
-    model = arrivals(flows={"arrival": {"to": "X", "rate": lambda daily: daily}})
-    fit = epiloom.fit(model, frame(day=[1, 2], cases=10))
-    assert "never holds code" in refusal(fit.save, tmp_path / "fit.nc")
-    assert not list(tmp_path.iterdir())
+def test_a_saved_fit_opens_in_arviz(tmp_path):
+    (fit := epiloom.fit(CONJUGATE, DAILY_COUNTS)).save(tmp_path / "fit.nc")
+    opened = arviz.from_netcdf(tmp_path / "fit.nc")
+    assert arviz.ess(opened)["daily"].item() == pytest.approx(fit.parameters["ess"][0], rel=0.05)
+    left_out = stats.nbinom(10 + sum(COUNTS) - np.array(COUNTS), 10 / 11).logpmf(COUNTS)
+    np.testing.assert_allclose(arviz.loo(opened, pointwise=True).loo_i, left_out, atol=0.03)
+
+
+def test_a_fit_can_be_pickled_for_another_process(by_age):
+    assert pickle.loads(pickle.dumps(by_age)).parameters.equals(by_age.parameters)
+
+
+def test_a_models_functions_are_left_out_and_must_be_passed_again(tmp_path):
+    def with_rate(rate):
+        return CONJUGATE.set({"flows.arrival.rate": rate})
+
+    model, path = with_rate(lambda daily, t: daily * (1 + 0.1 * (t > 7))), tmp_path / "fit.nc"
+    (fit := epiloom.fit(model, DAILY_COUNTS)).save(path)
+    assert epiloom.load_fit(path).parameters.equals(fit.parameters)
+    assert "Pass it again" in refusal(epiloom.forecast, epiloom.load_fit(path))
+    again = epiloom.forecast(epiloom.load_fit(path, model))
+    xr.testing.assert_identical(again.draws, epiloom.forecast(fit).draws)
+    later = with_rate(lambda daily, t: daily * (1 + 0.1 * (t > 8)))
+    assert "give other values" in refusal(epiloom.load_fit, path, later)
+    assert "model.flows.arrival.rate: was a Python" in refusal(epiloom.load_fit, path, CONJUGATE)

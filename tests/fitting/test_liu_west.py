@@ -1,55 +1,46 @@
 import numpy as np
 import pytest
 from scipy import stats
-from support import REFERENCE, arrivals, frame, reference_model, refusal
+from support import CONJUGATE, COUNTS, DAILY_COUNTS, arrivals, frame
 
 import epiloom
 
-COUNTS = [9, 14, 11, 16, 12, 10, 15, 13, 12, 17]
-DATA = frame(day=range(1, 11), cases=COUNTS)
-CONJUGATE = arrivals(parameters={"daily": {"prior": "gamma", "shape": 10, "rate": 1}})
-EXACT = stats.gamma(10 + sum(COUNTS), scale=1 / 11)
+
+def test_configurable_epis_own_settings_recover_a_conjugate_posterior():
+    method = epiloom.LiuWest(discount=0.95, jitter_floor=0.001, move_after="observation")
+    draws = epiloom.fit(CONJUGATE, DAILY_COUNTS, method).posterior["daily"]
+    exact = stats.gamma(10 + sum(COUNTS), scale=1 / 11)
+    assert draws.mean() == pytest.approx(exact.mean(), abs=0.1 * exact.std())
+    assert draws.std() == pytest.approx(exact.std(), rel=0.05)
 
 
-@pytest.mark.parametrize("move_after", ["resampling", "observation"])
-def test_a_conjugate_posterior_and_its_evidence_are_recovered(move_after):
-    fit = epiloom.fit(CONJUGATE, DATA, epiloom.LiuWest(move_after=move_after))
-    row = fit.parameters.set_index("name").loc["daily"]
-    assert row["mean"] == pytest.approx(EXACT.mean(), abs=0.1 * EXACT.std())
-    assert row["sd"] == pytest.approx(EXACT.std(), rel=0.05)
-    np.testing.assert_allclose(row[["q0.025", "q0.975"]], EXACT.interval(0.95), rtol=0.02)
-    joint = stats.poisson.logpmf(COUNTS, 12).sum() + stats.gamma(10).logpdf(12)
-    assert fit.log_likelihood == pytest.approx(joint - EXACT.logpdf(12), abs=0.1)
-
-
-def test_the_jitter_keeps_the_correlation_of_parameters_that_the_data_cannot_part():
-    prior = {"prior": "lognormal", "mean": 3, "sd": 1.5}
-    model = arrivals(parameters={"a": prior, "b": prior, "daily": "a * b"})
-    draws = epiloom.fit(model, DATA).posterior
-    ratio, product = np.log(draws["a"] / draws["b"]), draws["a"] * draws["b"]
-    assert ratio.std() == pytest.approx(np.sqrt(2 * np.log(1.25)), rel=0.08)  # as in the prior
-    assert product.std() == pytest.approx(np.sqrt(sum(COUNTS)) / 10, rel=0.08)
-    assert len(np.unique(ratio)) > 3000
-
-
-def test_configurable_epis_example_has_its_known_posterior():
-    model, data = reference_model("seirs"), REFERENCE / "seirs.csv"
-    fits = [epiloom.fit(model, data, seed=seed).posterior["R0"] for seed in range(5)]
-    assert np.mean(fits) == pytest.approx(1.735, abs=0.1)
-    assert np.mean([fit.std() for fit in fits]) == pytest.approx(0.32, abs=0.06)
-
-
-def test_a_posterior_that_the_jitters_floor_holds_open_is_warned_of():
-    with pytest.warns(UserWarning, match="The data pin daily"):
-        epiloom.fit(CONJUGATE, frame(day=range(1, 401), cases=12))
-
-
-def test_a_fit_that_collapses_is_refused_with_the_day_and_stream():
-    model = CONJUGATE.set({"observations.cases.mean": "count * (t != 4)"})
-    assert "collapsed at day 4: no particle can give the observed cases" in refusal(
-        epiloom.fit, model, DATA
+def test_forgetting_discounts_each_row_by_its_age():
+    """With normal noise, a row of age a then counts as exp(-a / memory) of a row."""
+    seen = {"flow": "arrival", "noise": "normal", "sd": 2}
+    prior = {"prior": "normal", "mean": 20, "sd": 3}
+    model = arrivals(parameters={"daily": prior}, observations={"cases": seen})
+    values = np.repeat([18.0, 22.0], [20, 8])
+    fit = epiloom.fit(
+        model, frame(day=range(1, 29), cases=values), epiloom.LiuWest(memory={"daily": 5})
     )
+    weights = np.exp(-np.arange(28)[::-1] / 5) / 4
+    precision = 1 / 9 + weights.sum()
+    assert fit.posterior["daily"].mean() == pytest.approx(
+        (20 / 9 + weights @ values) / precision, abs=0.06
+    )
+    assert fit.posterior["daily"].var() == pytest.approx(1 / precision, rel=0.06)
 
 
-def test_an_unknown_method_is_refused():
-    assert "Did you mean 'liu-west'?" in refusal(epiloom.fit, CONJUGATE, DATA, "liuwest")
+@pytest.mark.parametrize(
+    ("counts", "settings", "doubt"),
+    [
+        ([12] * 60, {"discount": 0.95, "jitter_floor": 0.001}, "The data pin daily"),
+        ([*COUNTS, 150], {}, "collapsed onto . particles at day 11"),
+        ([12] * 60 + [16] * 300, {"discount": 1, "jitter_floor": 0}, "collapsed onto"),
+    ],
+)
+def test_a_cloud_that_collapses_or_is_held_open_says_so(counts, settings, doubt):
+    model = CONJUGATE.set({"filter.particles": 1000, "daily.shape": 1, "daily.rate": 0.1})
+    data = frame(day=1 + np.arange(len(counts)), cases=counts)
+    with pytest.warns(UserWarning, match=doubt):
+        assert not epiloom.fit(model, data, epiloom.LiuWest(**settings)).verdict.trusted

@@ -18,7 +18,7 @@ from epiloom.inference.journal import Journal
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.paths import paths_of
 from epiloom.inference.target import Failure, Target
-from epiloom.methods import Method
+from epiloom.methods import Automatic, Method
 from epiloom.model.model import Model
 from epiloom.numerics.loops import Progress
 from epiloom.settings import Filter
@@ -100,5 +100,6 @@ def fit(
     journal.write()
     if earlier and update.past:
         result = joined(earlier, result, observed)
-    warn_of(result.warnings)
+    expects_exact = isinstance(observed.model.fit, Automatic) and observed.model.priors
+    warn_of(result.warnings + (result.verdict.approximations[:1] if expects_exact else ()))
     return result

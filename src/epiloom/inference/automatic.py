@@ -60,18 +60,16 @@ def _approximate(target: Target, settings: Automatic, obstacle: str) -> Estimate
     method = target.gaussian_filter
     if method and _can_temper(target):
         found = pmmh.without_noise(Likelihood(target, method), settings)
-    elif method and (
-        target.named_filter == method or target.atlas.size > MOST_FOR_TEMPERING or method.axis
-    ):
+    elif method:
         found = eki.fit(target, EKI())
     else:
         found = liu_west.fit(target, LiuWest())
-    doubt = (
-        f"This fit is approximate, since {obstacle}. For an exact one, raise fit.minutes from "
-        f"{settings.minutes:g} or use the method pmmh."
+    why = (
+        f"An exact fit is out of reach, since {obstacle}. Raising fit.minutes from "
+        f"{settings.minutes:g} allows more particles."
     )
-    found = replace(found, doubts=(*found.doubts, doubt))
-    return _because("An exact fit is out of reach.", found)
+    found = replace(found, inexact=(why, *found.inexact))
+    return _because("No particle filter could correct an approximation in time.", found)
 
 
 def _of_state(target: Target) -> Estimate:

@@ -23,7 +23,7 @@ _WARM_UP, _WARM_UP_SHARE = 100, 0.15  # iterations of each chain, whichever is m
 _TRAINING_DRAWS, _MOST_SHORTFALL = 4000, 2.0
 _GOOD_RHAT = 1.015
 _HOST_SECONDS = 4e-5  # for each iteration, besides its run
-_SECONDS_FOR_TAILS = 0.25  # at least, for each coordinate: cheap runs might as well be many
+_SECONDS_FOR_TAILS = 0.25  # at least, for each further coordinate: cheap runs might as well be many
 _FEWEST_FOR_EVIDENCE = 50
 
 
@@ -111,7 +111,7 @@ def sample(
     sampler = _Sampler(likelihood, member(walkers, np.arange(chains) % len(walkers.scores)))
     each = chains * (likelihood.seconds + _HOST_SECONDS)
     needed = max(settings.kept + _WARM_UP, settings.kept / (1 - _WARM_UP_SHARE))
-    goal = iterations or int(max(needed, _SECONDS_FOR_TAILS * likelihood.atlas.size / each))
+    goal = iterations or int(max(needed, _SECONDS_FOR_TAILS * (likelihood.atlas.size - 1) / each))
     most = iterations or max(int(60 * settings.minutes / each), goal)
     proposal = fitted(random, walkers.coordinates)
     history = sampler.run(proposal, _warm_up(goal), goal)

@@ -25,7 +25,7 @@ from epiloom.numerics.threads import side_by_side, stacked
 
 _STARTS, _CANDIDATES = 4, 8  # of the search for the peak; for each chain's first point
 _ITERATIONS_AT_ONCE = 20
-_DEEPEST_TREE, _MOST_FOR_DENSE_MASS = 8, 12
+_DEEPEST_TREE, _MOST_FOR_DENSE_MASS = 8, 25
 
 
 def _kernel(

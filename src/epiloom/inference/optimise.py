@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, spatial, special
 
 from epiloom.errors import InputError, listing
 from epiloom.inference.charts import log_prior
@@ -18,7 +18,7 @@ from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.target import Target
 from epiloom.methods import MLE, Optimum
 
-_SCREENED_FOR_EACH_START = 64
+_SCREENED_FOR_EACH_START, _NEIGHBOURS = 64, 8
 _SPACING, _FINE_SPACING, _BEND_SPACING = 1e-4, 1e-2, 0.2  # the last two in the law's own sds
 _FURTHEST = 30.0  # prior sds, beyond which nothing is run
 _OPEN_END = 8.0  # prior sds, beyond which a profile interval has no end
@@ -89,8 +89,11 @@ def _starts(likelihood: Likelihood, count: int) -> np.ndarray:
         if np.isfinite(likelihood(centre)).all():
             return np.vstack([centre, target.stated])[:count]
     points, scores = likelihood.screened(_SCREENED_FOR_EACH_START * count)
-    order = 1 + np.argsort(-(scores + log_prior(points))[1:])
-    ranked = np.concatenate([[0], order])  # the stated values first
+    heights = scores + log_prior(points)
+    # The stated values come first, and then the best of the points that top their neighbours.
+    neighbours = spatial.KDTree(points).query(points, _NEIGHBOURS)[1]
+    is_top = heights >= heights[neighbours].max(axis=1)
+    ranked = np.lexsort([-heights, ~is_top, np.arange(len(points)) > 0])
     return points[ranked[np.isfinite(scores[ranked])][:count]]
 
 

@@ -9,7 +9,7 @@ from scipy import special
 from epiloom.errors import listing
 
 FEWEST_EFFECTIVE, ENOUGH_EFFECTIVE, MOST_RHAT = 100, 400, 1.05
-_UNMOVED_MEAN, _UNMOVED_SD = 0.25, 0.88  # in prior sds
+_UNMOVED_GAP, _UNMOVED_SD = 0.1, 0.88  # between the distribution functions; in prior sds
 _TAIL, _MOST_OUTSIDE, _SURPRISING = 0.01, 0.05, 1e-3
 
 Draws = Mapping[str, np.ndarray]
@@ -83,10 +83,12 @@ def of_conflict(posterior: Draws, prior: Draws) -> Iterator[str]:
 
 
 def of_learning(posterior: Draws, prior: Draws) -> Iterator[str]:
-    scores = {k: special.ndtri(x.clip(1e-4, 1 - 1e-4)) for k, x in _ranks(posterior, prior).items()}
-    if same := [
-        k for k, x in scores.items() if abs(x.mean()) < _UNMOVED_MEAN and x.std() > _UNMOVED_SD
-    ]:
+    def is_unmoved(ranks: np.ndarray) -> bool:
+        gaps = np.sort(ranks) - np.linspace(0, 1, len(ranks))
+        spread = special.ndtri(ranks.clip(1e-4, 1 - 1e-4)).std()
+        return bool(np.abs(gaps).max() < _UNMOVED_GAP and spread > _UNMOVED_SD)
+
+    if same := [name for name, ranks in _ranks(posterior, prior).items() if is_unmoved(ranks)]:
         yield f"The data did not move {listing(same)}: what is shown is about the prior."
 
 
