@@ -52,6 +52,7 @@ def main():
         report("simulate, sir_small, 10,000 draws", "simulate", SMALL[0], "--draws", 10_000)
         report("filter --no-report, sir_small", "filter", *SMALL, "--no-report")
         report("fit, sir_small", "fit", *SMALL)
+        report("fit, seirs", "fit", *(path.with_stem("seirs") for path in SMALL))
         report("forecast, the demo", "forecast", *DEMO)
         Path("large.toml").write_text(stratified_model())
         report("simulate, 52 places × 5 ages", "simulate", "large.toml")

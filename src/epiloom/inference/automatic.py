@@ -12,9 +12,9 @@ from epiloom.inference.target import Failure, Target
 from epiloom.methods import EKI, NUTS, Automatic, LiuWest
 from epiloom.settings import ParticleFilter, UnscentedFilter
 
-MOST_FOR_TEMPERING = 12  # estimated numbers; with more, only slopes find the posterior in time
+_MOST_FOR_TEMPERING, _MOST_FOR_LIU_WEST = 80, 10  # estimated numbers
 _GUIDE_DRAWS, _SCREENED = 2000, 128
-_GUIDE_SECONDS = 5e-3  # for one run, beyond which tempering takes too long
+_GUIDE_SECONDS = 0.02  # for a run, times the estimated numbers; with more, tempering is too slow
 
 
 def _because(reason: str, estimate: Estimate) -> Estimate:
@@ -23,7 +23,7 @@ def _because(reason: str, estimate: Estimate) -> Estimate:
 
 def _of_deterministic(target: Target, settings: Automatic) -> Estimate:
     reason = "The model is deterministic, so its likelihood is exact."
-    if target.atlas.size <= MOST_FOR_TEMPERING:
+    if target.atlas.size <= _MOST_FOR_TEMPERING:
         likelihood = Likelihood(target, ParticleFilter(particles=1))
         return _because(reason, pmmh.without_noise(likelihood, settings))
     from epiloom.inference import nuts  # NumPyro's samplers take a second to load
@@ -34,9 +34,9 @@ def _of_deterministic(target: Target, settings: Automatic) -> Estimate:
 
 def _can_temper(target: Target) -> bool:
     method = target.gaussian_filter
-    if not isinstance(method, UnscentedFilter) or target.atlas.size > MOST_FOR_TEMPERING:
+    if not isinstance(method, UnscentedFilter):
         return False
-    return seconds_of(target, method) < _GUIDE_SECONDS
+    return seconds_of(target, method) * target.atlas.size < _GUIDE_SECONDS
 
 
 def _guide(target: Target) -> tuple[np.ndarray, str]:
@@ -44,7 +44,7 @@ def _guide(target: Target) -> tuple[np.ndarray, str]:
     if target.earlier is not None:
         return target.earlier, "the earlier fit"
     method = target.gaussian_filter
-    if method and (_can_temper(target) or target.atlas.size > MOST_FOR_TEMPERING):
+    if method and (_can_temper(target) or target.atlas.size > _MOST_FOR_LIU_WEST):
         likelihood = Likelihood(target, method, guides=True)
         try:
             if _can_temper(target):

@@ -18,7 +18,7 @@ from epiloom.inference.charts import log_prior
 from epiloom.inference.curvature import Normal
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
-from epiloom.inference.optimise import heights_of
+from epiloom.inference.optimise import far_from_normal, heights_of
 from epiloom.inference.target import Target
 from epiloom.methods import EKI
 from epiloom.numerics.batch import member
@@ -140,6 +140,6 @@ def fit(target: Target, settings: EKI) -> Estimate:
         law.draw(target.random, settings.draws)[None],
         likelihood.method,
         inexact=(*likelihood.inexact, "The draws are from a normal law fitted to the posterior."),
-        doubts=doubts,
+        doubts=doubts or tuple(far_from_normal(heights_of(likelihood, True), law, target.random)),
         ess=np.nan,
     )

@@ -157,6 +157,7 @@ def fit(target: Target, settings: IF2) -> Estimate:
         f"The log-likelihood of {method.wording} has a variance of {variance:.2g} at the estimate, "
         "too much to place it or its intervals well. Use more particles.",
     ) * (variance > pmmh.MOST_VARIANCE)
+    shape = optimise.misshapen(target, optimise.heights_of(likelihood, False), peak)
     return Estimate(
         "if2",
         f"{settings.searches} searches each made {settings.iterations} passes of {method.wording}. "
@@ -164,7 +165,7 @@ def fit(target: Target, settings: IF2) -> Estimate:
         peak.law.draw(target.random, settings.draws)[None],
         likelihood.method,
         inexact=("The draws are from a normal law at the likelihood's peak.",),
-        doubts=noisy or (*optimise.misshapen(target, peak), *optimise.rivals(peak, others)),
+        doubts=noisy or (*shape, *optimise.rivals(peak, others)),
         ess=np.nan,
         point=peak.law.mean,
     )

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy import optimize, spatial, special
 
 from epiloom.errors import InputError, listing
@@ -19,9 +20,12 @@ from epiloom.inference.target import Target
 from epiloom.methods import MLE, Optimum
 
 _SCREENED_FOR_EACH_START, _NEIGHBOURS = 64, 8
-_SPACING, _FINE_SPACING, _BEND_SPACING = 1e-4, 1e-2, 0.2  # the last two in the law's own sds
+_SPACING, _FINE_SPACING = 1e-4, 2e-3  # for slopes: in prior sds, and in the peak's own
+_EXACT_SPACING, _FILTER_SPACING = 0.02, 0.2  # for curvature; a Gaussian filter has kinks
+_IDLE_STEPS, _IDLE_GAIN = 6, 1e-3
+_CHECKED_DRAWS = 32
 _FURTHEST = 30.0  # prior sds, beyond which nothing is run
-_OPEN_END = 8.0  # prior sds, beyond which a profile interval has no end
+_OPEN_END = 6.0  # prior sds, beyond which a profile interval has no end
 _RIVAL_DROP, _RIVAL_SDS = 3.0, 4.0
 
 
@@ -44,8 +48,10 @@ def heights_of(likelihood: Likelihood, with_prior: bool) -> Heights:
     return heights
 
 
-def _climb(heights: Heights, start: np.ndarray, basis: np.ndarray, spacing: float) -> Climbed:
-    """By L-BFGS, along the columns of `basis`."""
+def _climb(
+    heights: Heights, start: np.ndarray, basis: np.ndarray, spacing: float, enough: float = np.inf
+) -> Climbed:
+    """By L-BFGS, along the columns of `basis`, until it gains nothing or is high `enough`."""
     size = basis.shape[1]
     offsets = spacing * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
     best = Climbed(start, float(heights(start[None])[0]))
@@ -64,20 +70,36 @@ def _climb(heights: Heights, start: np.ndarray, basis: np.ndarray, spacing: floa
         fall, slope = first - found[0], (behind - ahead) / (2 * spacing)
         return (np.log1p(fall), slope / (1 + fall)) if fall > 0 else (fall, slope)
 
-    if size and np.isfinite(first):
+    reached = [first]
+
+    def stop_if_idle(along: np.ndarray) -> None:
+        # Along a flat ridge it would creep on for ever, to where the model is stiff and slow.
+        reached.append(best.height)
+        is_idle = len(reached) > _IDLE_STEPS and best.height < reached[-_IDLE_STEPS] + _IDLE_GAIN
+        if is_idle or best.height > enough:
+            raise StopIteration
+
+    if size and -np.inf < first < enough:
         options = {"maxiter": 100 + 10 * size, "ftol": 1e-12, "gtol": 1e-3, "maxls": 12}
-        optimize.minimize(descent, np.zeros(size), jac=True, method="L-BFGS-B", options=options)
+        optimize.minimize(
+            descent,
+            np.zeros(size),
+            jac=True,
+            method="L-BFGS-B",
+            callback=stop_if_idle,
+            options=options,
+        )
     return best
 
 
-def _polished(heights: Heights, best: Climbed) -> tuple[Climbed, Peak]:
+def _polished(heights: Heights, best: Climbed, spacing: float) -> tuple[Climbed, Peak]:
     """Climbs on in the units of the curvature, where a narrow ridge is no longer narrow."""
     root = 0.1 * np.eye(len(best.point))
     for _ in range(6):
-        peak = peak_of(heights, Normal(best.point, root), _BEND_SPACING, 0.05)
+        peak = peak_of(heights, Normal(best.point, root), spacing, 0.05)
         root, before = peak.law.root, best.height
         best = _climb(heights, best.point, root, _FINE_SPACING)
-        if best.height < before + 1e-4:
+        if best.height < before + _IDLE_GAIN:
             break
     return best, peak._replace(law=Normal(best.point, root))
 
@@ -97,13 +119,25 @@ def _starts(likelihood: Likelihood, count: int) -> np.ndarray:
     return points[ranked[np.isfinite(scores[ranked])][:count]]
 
 
-def misshapen(target: Target, peak: Peak) -> Iterator[str]:
+def far_from_normal(heights: Heights, law: Normal, random: Generator) -> Iterator[str]:
+    """A normal law's draws lie below its peak by half their dimension. Off a curved ridge, more."""
+    found = heights(np.vstack([law.mean, law.draw(random, _CHECKED_DRAWS)]))
+    if not np.median(found[1:]) > found[0] - len(law.mean) - 3:
+        yield (
+            "The parameters trade off along a curve that a normal law cannot follow, so intervals "
+            "and forecasts are unreliable. Use the method pmmh, or the default."
+        )
+
+
+def misshapen(target: Target, heights: Heights, peak: Peak) -> Iterator[str]:
     if peak.flat.any():
         names = listing(dict.fromkeys(np.array(target.atlas.owners)[peak.flat]))
         yield (
             f"The fit is about as good along a whole line of values of {names}, so the estimate is "
             "arbitrary there. Fix a parameter, or use the default method."
         )
+    elif curved := list(far_from_normal(heights, peak.law, target.random)):
+        yield from curved
     elif not peak.is_settled or np.linalg.norm(peak.step) > 1:
         yield "The search did not end at a smooth peak. Use the default method."
 
@@ -124,7 +158,8 @@ def summit(likelihood: Likelihood, with_prior: bool, starts: int) -> Summit:
     for point in points:
         ends.append(_climb(heights, point, np.eye(len(point)), _SPACING))
         target.report(len(ends), len(points) + 1)
-    best, peak = _polished(heights, max(ends, key=lambda end: end.height))
+    spacing = _EXACT_SPACING if target.is_deterministic else _FILTER_SPACING
+    best, peak = _polished(heights, max(ends, key=lambda end: end.height), spacing)
     return Summit(peak, best.height, tuple(rivals(peak, [best, *ends])))
 
 
@@ -143,15 +178,22 @@ def _profile_end(heights: Heights, top: Summit, index: int, score: float) -> flo
         starts = ridge[nearest] + (sds - nearest) * np.array(
             [along, along * (np.arange(len(mean)) == index)]
         )
-        found = _climb(heights, starts[heights(starts).argmax()], across, _FINE_SPACING)
+        found = _climb(
+            heights,
+            starts[heights(starts).argmax()],
+            across,
+            _FINE_SPACING,
+            top.height - score**2 / 8,
+        )
         ridge[sds] = found.point
         return float(np.sqrt(2 * np.clip(top.height - found.height, 0, 1e4))) - abs(score)
 
-    inner, outer = 0.0, abs(score) / 2
+    furthest = max(_OPEN_END - np.sign(score) * mean[index], 2) / abs(along[index])
+    inner, outer = 0.0, min(abs(score) / 2, furthest)
     while excess(outer) < 0:
-        if abs(mean[index] + outer * along[index]) > max(_OPEN_END, abs(mean[index]) + 3):
+        if outer == furthest:
             return np.sign(score) * np.inf
-        inner, outer = outer, 1.5 * outer
+        inner, outer = outer, min(1.5 * outer, furthest)
     return float(mean[index] + along[index] * optimize.brentq(excess, inner, outer, xtol=2e-3))
 
 
@@ -167,8 +209,9 @@ def fit(target: Target, settings: Optimum) -> Estimate:
         require_no_pooling(target, "fit", "maximum likelihood and profile intervals")
     likelihood = Likelihood(target, target.smooth_filter(settings.method))
     top, intervals = summit(likelihood, with_prior, settings.starts), None
+    heights = heights_of(likelihood, with_prior)
     if settings.profile:
-        heights, score = heights_of(likelihood, with_prior), special.ndtri(0.5 + settings.level / 2)
+        score = special.ndtri(0.5 + settings.level / 2)
         every = range(target.atlas.size)
         intervals = np.array(
             [[_profile_end(heights, top, i, z) for i in every] for z in (-score, score)]
@@ -180,7 +223,7 @@ def fit(target: Target, settings: Optimum) -> Estimate:
         top.peak.law.draw(target.random, settings.draws)[None],
         likelihood.method,
         inexact=(*likelihood.inexact, f"The draws are from a normal law at the {what}'s peak."),
-        doubts=(*misshapen(target, top.peak), *top.rivals),
+        doubts=(*misshapen(target, heights, top.peak), *top.rivals),
         ess=np.nan,
         point=top.peak.law.mean,
         intervals=intervals,
