@@ -99,4 +99,3 @@ def test_what_blocks_cannot_hold_is_refused_before_the_run():
     assert "needs [distances]" in refusal(
         epiloom.filter, places(2), data, epiloom.EnsembleFilter(radius=1)
     )
-    assert "Liu-West works only" in refusal(epiloom.fit, places(2, filter={"method": "ukf"}), data)

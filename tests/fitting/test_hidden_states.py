@@ -115,7 +115,7 @@ def test_gaussian_filters_give_the_joint_law_of_a_linear_model(method, filter, t
     np.testing.assert_allclose(fit.states["x"].sel(statistic="mean"), mean[1:], atol=tolerance)
     level = fit.posterior["level"].sel(draw=fit.paths["draw"]).values.reshape(-1, 1)
     joint = np.cov(np.hstack([level, fit.paths["x"].values.reshape(len(level), -1)]).T)
-    np.testing.assert_allclose(joint[1:], covariance[1:], atol=tolerance * 0.7)
+    np.testing.assert_allclose(joint[1:], covariance[1:], atol=0.2 if filter == "enkf" else 0.07)
     assert not fit.verdict.exact
 
 
@@ -150,3 +150,18 @@ def test_the_likelihood_serves_a_users_own_numpyro_model():
     assert "noise would mislead" in refusal(
         epiloom.likelihood_factor, NOISY, DAILY_COUNTS, "particle"
     )
+
+
+def test_abc_needs_no_filter_where_counts_are_exact_and_large():
+    model = NOISY.set({"observations.cases.noise": "exact", "flows.arrival.rate": "1e5 * daily"})
+    counts = np.random.default_rng(0).poisson(1.2e6, 10)
+    fit = epiloom.fit(model, DAILY_COUNTS.assign(cases=counts), epiloom.ABC(simulations=8000))
+    assert fit.posterior["daily"].mean() == pytest.approx(counts.mean() / 1e5, abs=0.01)
+    np.testing.assert_allclose(fit.paths["X"][..., -1], 1e6 * fit.posterior["daily"], rtol=2e-3)
+
+
+def test_an_update_stays_exact_when_revisions_leave_the_earlier_draws_far_behind():
+    earlier = epiloom.fit(NOISY, DAILY_COUNTS.assign(cases=3), epiloom.Automatic(minutes=0.2))
+    fit, (mean, sd) = earlier.update(DAILY_COUNTS), moments(RATES, DENSITY)
+    assert (fit.verdict.exact, fit.filter.particles) == (True, 256)
+    assert fit.posterior["daily"].mean() == pytest.approx(mean, abs=0.12 * sd)

@@ -70,3 +70,10 @@ def test_effective_sample_size_and_rhat_agree_with_arviz(memory, offset):
     (ess,), (rhat,) = ess_and_rhat(np.exp(draws)[..., None])
     assert ess == pytest.approx(arviz.ess(np.exp(draws)), rel=0.3 if offset else 0.03)
     assert rhat == pytest.approx(arviz.rhat(np.exp(draws)), abs=1e-6)
+
+
+def test_a_flat_direction_is_found_however_many_coordinates_share_it():
+    def heights(points):
+        return -50 * np.square(points - points.mean(axis=1, keepdims=True)).sum(axis=1)
+
+    assert peak_of(heights, Normal(np.zeros(12), 0.1 * np.eye(12)), 0.2, 0.05).flat.all()

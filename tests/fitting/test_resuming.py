@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy import stats
-from support import CONJUGATE, COUNTS, DAILY_COUNTS, REFERENCE, arrivals, refusal
+from support import CONJUGATE, COUNTS, DAILY_COUNTS, REFERENCE, arrivals, frame, refusal
 
 import epiloom
 from epiloom.inference.likelihood import Likelihood
@@ -39,9 +39,13 @@ def test_an_interrupted_fit_resumes_to_the_same_result(method, tmp_path):
 def test_a_resumed_fit_does_not_repeat_its_runs(tmp_path, monkeypatch):
     calls, batch = [], Likelihood.batch
     monkeypatch.setattr(Likelihood, "batch", lambda *given: calls.append(1) or batch(*given))
-    epiloom.fit(CONJUGATE, DAILY_COUNTS, checkpoint=tmp_path / "checkpoint.db")
+    epiloom.fit(
+        CONJUGATE, DAILY_COUNTS, epiloom.PMMH(iterations=3000), checkpoint=tmp_path / "work.db"
+    )
     first = len(calls)
-    epiloom.fit(CONJUGATE, DAILY_COUNTS, checkpoint=tmp_path / "checkpoint.db")
+    epiloom.fit(
+        CONJUGATE, DAILY_COUNTS, epiloom.PMMH(iterations=3000), checkpoint=tmp_path / "work.db"
+    )
     assert len(calls) - first < first / 3
 
 
@@ -118,3 +122,13 @@ def test_an_update_of_other_parameters_is_refused():
     other = arrivals(parameters={"rate": {"prior": "exponential", "mean": 9}, "daily": "rate"})
     earlier = epiloom.fit(CONJUGATE, DAILY_COUNTS)
     assert "Fit this model afresh" in refusal(epiloom.fit, other, DAILY_COUNTS, earlier=earlier)
+
+
+def test_an_update_takes_its_weekdays_from_the_new_release(tmp_path):
+    model = arrivals(day_zero="2025-01-05")
+    model = model.set({"observations.cases.weekday": "from_data"})
+    data = frame(day=range(1, 71), cases=np.random.default_rng(0).poisson(10, 70))
+    epiloom.fit(model, data[:35]).save(tmp_path / "fit.nc")
+    assert (
+        epiloom.load_fit(tmp_path / "fit.nc").update(data).model == epiloom.fit(model, data).model
+    )

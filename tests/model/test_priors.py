@@ -4,7 +4,7 @@ from scipy import special, stats
 from support import refusal
 
 import epiloom
-from epiloom.inference.charts import chart_of, natural
+from epiloom.inference.charts import Chart
 
 LOG_SD = np.sqrt(np.log(1.25))
 
@@ -27,7 +27,9 @@ LOG_SD = np.sqrt(np.log(1.25))
 def test_a_prior_has_scipys_mean_and_quantiles(stated, law):
     prior, z = epiloom.Prior(**stated), np.linspace(-5, 5, 77)
     assert prior.law.mean == pytest.approx(law.mean())
-    np.testing.assert_allclose(natural(chart_of(prior), z), law.ppf(special.ndtr(z)), rtol=2e-5)
+    chart = Chart.of(prior)
+    np.testing.assert_allclose(chart.natural(z, None), law.ppf(special.ndtr(z)), rtol=2e-5)
+    np.testing.assert_allclose(chart.coordinate(chart.natural(z, None), None), z, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -52,10 +52,11 @@ class Fit:
         account: What it did and, if it was chosen by default, why.
         filter: The one whose likelihood it used.
         log_likelihood: Evaluated afresh at the optimum, or else at the most central draw.
-            Liu-West makes one pass only, and has none.
+            Liu-West makes one pass only, and has none. Nor has ABC where filters fail.
         log_evidence: That averaged over the prior, where the engine can tell.
         revised: After an update, the times of the earlier rows that had changed.
         groups: All its arrays, as `fit.nc` holds them.
+        left_to_data: The keys whose values the model took from the data, as they were stated.
     """
 
     method: str
@@ -68,6 +69,7 @@ class Fit:
     revised: tuple[str, ...]
     groups: Mapping[str, xr.Dataset]
     series: Series
+    left_to_data: Mapping[str, Any]
     _model: Model | None  # None if it was saved without its Python functions
 
     posterior = _group("posterior", "Draws of each estimated parameter, over `chain` and `draw`.")
@@ -135,7 +137,7 @@ class Fit:
         from epiloom.api.fitting import fit
 
         options.setdefault("seed", self.seed)
-        return fit(self.model, data, earlier=self, **options)
+        return fit(self.model.set(self.left_to_data), data, earlier=self, **options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its model and data, to a netCDF file that `load_fit` reads."""

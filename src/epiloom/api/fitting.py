@@ -13,6 +13,7 @@ from epiloom.api.storage import description_of
 from epiloom.api.tasks import task_of_model
 from epiloom.api.updating import Update, joined, update_from
 from epiloom.data.tables import Source
+from epiloom.dynamics.derived import fingerprint
 from epiloom.inference import engines
 from epiloom.inference.journal import Journal
 from epiloom.inference.likelihood import Likelihood
@@ -32,11 +33,9 @@ def _with_settings(model: Model, method: Method | str | None, filter: Filter | s
 
 
 def _identity(observed: Observed, seed: int) -> bytes:
-    series = observed.series
-    arrays = (series.times, *series.values.values())
-    return f"{seed} {description_of(observed.model)}".encode() + b"".join(
-        x.tobytes() for x in arrays
-    )
+    model, series = observed.model, observed.series
+    text = f"{seed} {description_of(model)} {fingerprint(model.resolved, observed.timeline.times)}"
+    return text.encode() + b"".join(x.tobytes() for x in (series.times, *series.values.values()))
 
 
 def _fitted(observed: Observed, target: Target, update: Update) -> Fit:
@@ -50,7 +49,7 @@ def _fitted(observed: Observed, target: Target, update: Update) -> Fit:
         groups |= smoothing_of(estimate.run, task)[0]._asdict()
         score = None if target.atlas.size else estimate.log_evidence
     else:
-        score = likelihood.afresh(estimate.centre)
+        score = None if estimate.is_blind else likelihood.afresh(estimate.centre)
     return Fit(
         method=estimate.method,
         account=estimate.account,
@@ -62,6 +61,7 @@ def _fitted(observed: Observed, target: Target, update: Update) -> Fit:
         revised=update.revised,
         groups=groups,
         series=observed.series,
+        left_to_data=observed.left_to_data,
         _model=observed.model,
     )
 

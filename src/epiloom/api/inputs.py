@@ -1,7 +1,9 @@
 """Brings a model and its data together."""
 
+import functools
+import operator
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,13 +38,14 @@ class Observed:
 
     model: Model
     series: Series
+    left_to_data: Mapping[str, Any] = field(default_factory=dict)  # what those keys said before
     part_of: Timeline | None = None  # if these are only the last rows
 
     def after(self, rows: int) -> "Observed":
         series = self.series
         values = {name: x[rows:] for name, x in series.values.items()}
         rest = replace(series, times=series.times[rows:], values=values)
-        return Observed(self.model, rest, self.timeline)
+        return replace(self, series=rest, part_of=self.timeline)
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -137,4 +140,10 @@ def observe(model: Model, data: Source) -> Observed:
     }
     observed = Observed(model, read_series(read_table(data), model.data, wanted))
     changes = _taken_from_data(observed, wanted)
-    return Observed(model.set(changes), observed.series) if changes else observed
+    if not changes:
+        return observed
+    stated, places = model.to_dict(), [key.split(".") for key in changes if key != "start"]
+    before = {
+        ".".join(place): functools.reduce(operator.getitem, place, stated) for place in places
+    }
+    return Observed(model.set(changes), observed.series, before)

@@ -24,12 +24,14 @@ from epiloom.settings import as_filter
 
 FORMAT_VERSION = 1
 _CODE = {"python": "left out"}  # in the place of a function, or of a noise made of them
-_PLAIN_FIELDS = ("method", "account", "seed", "log_likelihood", "log_evidence")
+_PLAIN_FIELDS = ("method", "account", "seed", "log_likelihood", "log_evidence", "left_to_data")
 
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return value.isoformat()
+    if isinstance(value, Path):
+        return str(value)
     return value.numbers.tolist() if isinstance(value, Block) else _CODE
 
 
@@ -39,14 +41,16 @@ def description_of(model: Model) -> str:
 
 def save_fit(fit: Fit, path: Path) -> None:
     about = {name: getattr(fit, name) for name in _PLAIN_FIELDS} | {
-        "model": json.loads(description_of(fit.model)),
+        "model": fit.model.to_dict(),
         "fingerprint": fingerprint(fit.model.resolved, fit.observed.timeline.times),
         "filter": fit.filter.model_dump(),
         "verdict": dataclasses.asdict(fit.verdict),
         "revised": fit.revised,
         "data": fit.series.account,
     }
-    root = xr.Dataset(attrs={"epiloom_format": FORMAT_VERSION, "about": json.dumps(about)})
+    root = xr.Dataset(
+        attrs={"epiloom_format": FORMAT_VERSION, "about": json.dumps(about, default=_as_json)}
+    )
     with replacing(path) as scratch:
         xr.DataTree.from_dict({"/": root, **fit.groups}).to_netcdf(scratch, engine="h5netcdf")
 

@@ -4,6 +4,9 @@ Summaries are learned by regressing the parameters on their simulations (Fearnhe
 2012). Each later round proposes near the draws of the one before, and weights by the prior.
 """
 
+import functools
+from dataclasses import replace
+
 import numpy as np
 
 from epiloom.errors import InputError
@@ -21,6 +24,7 @@ from epiloom.settings import ParticleFilter
 
 _NEAR_SHARE = 0.5  # of the simulations, by their values, from which summaries are learned
 _MOST_FEATURES = 300
+_ALONE, _PARTICLES, _TRIED = ParticleFilter(particles=1), 1024, 40  # for the paths
 
 
 def _features(target: Target, values: dict[str, np.ndarray]) -> np.ndarray:
@@ -59,8 +63,7 @@ def _nearest(
     if not sound.all():
         index = np.where(sound, np.inf, np.abs(points).max(axis=1)).argmin()
         if np.abs(points[index]).max() < PLAUSIBLE:
-            single = Likelihood(target, ParticleFilter(particles=1))
-            raise single.failure(points[index], tickets[index], blind=True)
+            raise Likelihood(target, _ALONE).failure(points[index], tickets[index], blind=True)
     errors = _features(target, drawn) - data
     order = np.argsort(np.where(sound, np.square(errors).sum(axis=1), np.inf), kind="stable")
     if settings.distance == "learned" and errors.size:
@@ -79,18 +82,25 @@ def fit(target: Target, settings: ABC) -> Estimate:
             proposal = fitted(random, draws).widened(1.4)
         points = proposal.draw(random, settings.simulations)
         points = points[np.abs(points).max(axis=1) < proposal.reach]
-        (kept,) = target.journal.recall(
-            "abc", lambda *x: _nearest(target, settings, *x), points, target.tickets(len(points))
-        )
+        tickets = target.tickets(len(points))
+        nearest = functools.partial(_nearest, target, settings)
+        (kept,) = target.journal.recall("abc", nearest, points, tickets)
         log_weights = log_prior(points[kept]) - proposal.log_density(points[kept])
-        draws = points[kept[resampled(random, log_weights, settings.draws)]]
+        kept = kept[resampled(random, log_weights, settings.draws)]
+        draws = points[kept]
         target.report(done + 1, settings.rounds)
-    assert draws is not None
-    return Estimate(
+    estimate = Estimate(
         "abc",
         f"{settings.rounds} × {settings.simulations:,} simulations were compared with the data.",
-        draws[None],
-        ParticleFilter(particles=1) if target.is_deterministic else target.particle_filter(1024),
+        points[None, kept],
+        _ALONE if target.is_deterministic else target.particle_filter(_PARTICLES),
         inexact=("ABC matches summaries of the data, and only nearly, which widens intervals.",),
         ess=effective_size(log_weights),
+    )
+    if np.isfinite(Likelihood(target, estimate.filter)(points[kept[:_TRIED]])).all():
+        return estimate
+    why = "No filter could follow the data, so paths and forecasts go on from the kept simulations."
+    inexact = (*estimate.inexact, why)
+    return replace(
+        estimate, filter=_ALONE, tickets=tickets[None, kept], is_blind=True, inexact=inexact
     )

@@ -1,10 +1,13 @@
 """The default: chooses an engine from the model and the data, and says why."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from epiloom.inference import eki, liu_west, pmmh
+from epiloom.inference import particle_counts as counts
 from epiloom.inference.effort import seconds_of
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
@@ -39,35 +42,25 @@ def _can_temper(target: Target) -> bool:
     return seconds_of(target, method) * target.atlas.size < _GUIDE_SECONDS
 
 
-def _guide(target: Target) -> tuple[np.ndarray, str]:
-    """Rough draws, and what gave them."""
-    if target.earlier is not None:
-        return target.earlier, "the earlier fit"
+def _gaussian_guide(target: Target) -> Iterator[counts.Guide]:
     method = target.gaussian_filter
     if method and (_can_temper(target) or target.atlas.size > _MOST_FOR_LIU_WEST):
         likelihood = Likelihood(target, method, guides=True)
-        try:
+        with suppress(Failure):  # particles may yet explain what two moments cannot
             if _can_temper(target):
-                return pmmh.explored(likelihood, None).coordinates, method.wording
-            law, _ = eki.inverted(likelihood, EKI())
-            return law.draw(target.random, _GUIDE_DRAWS), method.wording
-        except Failure:
-            pass  # particles may yet explain what two moments cannot
-    return liu_west.guide(target), "a Liu-West filter"
+                draws = pmmh.explored(likelihood, None).coordinates
+            else:
+                draws = eki.inverted(likelihood, EKI())[0].draw(target.random, _GUIDE_DRAWS)
+            yield counts.Guide(draws, method.wording)
 
 
-def _approximate(target: Target, settings: Automatic, obstacle: str) -> Estimate:
+def _approximate(target: Target, settings: Automatic, obstacle: str, limit: str) -> Estimate:
     method = target.gaussian_filter
     if method and _can_temper(target):
         found = pmmh.without_noise(Likelihood(target, method), settings)
-    elif method:
-        found = eki.fit(target, EKI())
     else:
-        found = liu_west.fit(target, LiuWest())
-    why = (
-        f"An exact fit is out of reach, since {obstacle}. Raising fit.minutes from "
-        f"{settings.minutes:g} allows more particles."
-    )
+        found = eki.fit(target, EKI()) if method else liu_west.one_pass(target, LiuWest())
+    why = f"An exact fit is out of reach, since {obstacle}. Raising {limit} may allow one."
     found = replace(found, inexact=(why, *found.inexact))
     return _because("No particle filter could correct an approximation in time.", found)
 
@@ -85,18 +78,18 @@ def fit(target: Target, settings: Automatic) -> Estimate:
         return _of_state(target)
     if target.is_deterministic:
         return _of_deterministic(target, settings)
-    affordable = pmmh.most_particles(target, settings)
-    if affordable < pmmh.FEWEST_PARTICLES:
-        return _approximate(target, settings, "a particle filter of this model is too slow")
-    most = min(affordable, target.particle_filter(affordable).particles)
-    likelihood = pmmh.first_likelihood(target, most)
-    likelihood(
-        target.random.standard_normal((_SCREENED, target.atlas.size))
-    )  # a guide hides faults
-    guide, source = _guide(target)
-    tuned = pmmh.tuned(likelihood, guide, most)
-    if tuned.variance > pmmh.MOST_VARIANCE:
+    affordable, limit = counts.most_particles(target, settings), "fit.minutes"
+    if affordable < counts.FEWEST_PARTICLES:
+        return _approximate(target, settings, "a particle filter of this model is too slow", limit)
+    if (most := min(affordable, target.particle_filter(affordable).particles)) < affordable:
+        limit = "filter.particles"
+    likelihood = counts.first_likelihood(target, most)
+    # A guide passes over faults in formulas, so they are looked for first.
+    likelihood(target.random.standard_normal((_SCREENED, target.atlas.size)))
+    guide = counts.best_guide(likelihood, pmmh.guides(target, _gaussian_guide(target)))
+    tuned = counts.tuned(likelihood, guide.draws, most)
+    if tuned.variance > counts.MOST_VARIANCE:
         obstacle = f"the likelihood is too noisy even with {tuned.likelihood.wording}"
-        return _approximate(target, settings, obstacle)
-    reason = f"The model is random, so {source} proposed and a particle filter corrected."
-    return _because(reason, pmmh.corrected(tuned, guide, settings, most))
+        return _approximate(target, settings, obstacle, limit)
+    reason = f"The model is random, so {guide.source} proposed and a particle filter corrected."
+    return _because(reason, pmmh.corrected(tuned, guide.draws, settings, most))

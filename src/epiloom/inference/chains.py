@@ -21,6 +21,7 @@ from epiloom.numerics.threads import joined
 
 _WARM_UP, _WARM_UP_SHARE = 100, 0.15  # iterations of each chain, whichever is more
 _TRAINING_DRAWS, _MOST_SHORTFALL = 4000, 2.0
+_MOST_NUMBERS = 20_000_000  # in the chains' history
 _GOOD_RHAT = 1.015
 _HOST_SECONDS = 4e-5  # for each iteration, besides its run
 _SECONDS_FOR_TAILS = 0.25  # at least, for each further coordinate: cheap runs might as well be many
@@ -33,6 +34,8 @@ class Sampled(NamedTuple):
     acceptance: float
     log_evidence: float | None
     converged: bool
+    ess: float  # the least, of ranks or of spreads
+    broken: float  # the share of proposals at which the filter broke down
 
 
 class _Sampler:
@@ -112,7 +115,9 @@ def sample(
     each = chains * (likelihood.seconds + _HOST_SECONDS)
     needed = max(settings.kept + _WARM_UP, settings.kept / (1 - _WARM_UP_SHARE))
     goal = iterations or int(max(needed, _SECONDS_FOR_TAILS * (likelihood.atlas.size - 1) / each))
-    most = iterations or max(int(60 * settings.minutes / each), goal)
+    room = _MOST_NUMBERS / (chains * (likelihood.atlas.size + 2))
+    most = iterations or max(int(min(60 * settings.minutes / each, room)), goal)
+    breakdowns = likelihood.breakdowns
     proposal = fitted(random, walkers.coordinates)
     history = sampler.run(proposal, _warm_up(goal), goal)
     while True:
@@ -126,4 +131,5 @@ def sample(
             break
         goal = min(int(goal * np.clip(1.1 * settings.ess / ess, 1.25, 2)), most)
     changes = np.diff(sampler.history[0].coordinates, axis=0).any(axis=2)
-    return Sampled(draws, goal, float(changes.mean()), sampler.log_evidence, bool(converged))
+    broken = (likelihood.breakdowns - breakdowns) / changes.size
+    return Sampled(draws, goal, changes.mean(), sampler.log_evidence, bool(converged), ess, broken)

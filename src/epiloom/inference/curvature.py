@@ -64,7 +64,8 @@ def peak_of(heights: Heights, guess: Normal, spacing: float, tolerance: float) -
         root = directions * np.minimum(sds, _WIDEST)
         change = np.linalg.solve(law.root, root)
         settled = bool(np.abs(np.log(np.linalg.svd(change, compute_uv=False))).max() < tolerance)
-        flat = np.square(directions[:, sds > _WIDEST]).sum(axis=1) > 0.1
+        loadings = np.square(directions[:, sds > _WIDEST]).sum(axis=1)
+        flat = loadings > 0.1 * loadings.max()
         peak = Peak(law := law._replace(root=root), flat, change.T @ slope, settled)
         if settled:
             break

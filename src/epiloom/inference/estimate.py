@@ -24,6 +24,7 @@ class Estimate:
         point: The coordinates of an optimum.
         intervals: Profile intervals of the coordinates, as the lower ends above the upper ones.
         statistics: More about each draw, under ArviZ's names.
+        is_blind: Whether the tickets are of simulations, which then serve as the paths.
         run: The one pass of a filter whose particles are the draws.
     """
 
@@ -39,6 +40,7 @@ class Estimate:
     point: np.ndarray | None = None
     intervals: np.ndarray | None = None
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
+    is_blind: bool = False
     run: Run | None = None
 
     @cached_property

@@ -15,11 +15,12 @@ from scipy.special import logsumexp
 from epiloom.filtering.engine import Turn
 from epiloom.filtering.particle import Bootstrap, Cloud
 from epiloom.filtering.run import Problem, Run, swept
-from epiloom.inference import optimise, pmmh
+from epiloom.inference import optimise
 from epiloom.inference.charts import Named
 from epiloom.inference.curvature import Heights, Normal, Peak, peak_of
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
+from epiloom.inference.particle_counts import MOST_VARIANCE, first_likelihood, tuned
 from epiloom.inference.swarms import Shared, columns, swarm, with_columns
 from epiloom.inference.target import Failure, Target
 from epiloom.methods import IF2
@@ -147,7 +148,7 @@ def fit(target: Target, settings: IF2) -> Estimate:
     ends, swarms = searched(target, settings)
     method = target.particle_filter(_PARTICLES)
     most = 1 if target.is_deterministic else method.particles
-    likelihood, variance = pmmh.tuned(pmmh.first_likelihood(target, most), ends, most)
+    likelihood, variance = tuned(first_likelihood(target, most), ends, most)
     heights = (averaged := _averaged(likelihood, variance))(ends)
     if not np.isfinite(heights[best := heights.argmax()]):
         raise likelihood.failure(ends[best])
@@ -156,7 +157,7 @@ def fit(target: Target, settings: IF2) -> Estimate:
     noisy = (
         f"The log-likelihood of {method.wording} has a variance of {variance:.2g} at the estimate, "
         "too much to place it or its intervals well. Use more particles.",
-    ) * (variance > pmmh.MOST_VARIANCE)
+    ) * (variance > MOST_VARIANCE)
     shape = optimise.misshapen(target, optimise.heights_of(likelihood, False), peak)
     return Estimate(
         "if2",

@@ -27,6 +27,7 @@ from epiloom.state_space import Tree
 
 PLAUSIBLE = 3.5  # prior sds; a fault within them is the model's, and beyond them the proposal's
 _NUMBERS_AT_ONCE, _MOST_LANES = 12_000, 32
+_INQUIRIES = 4  # into a NaN, each of which takes seconds
 _SECONDS_IN_A_RESULT = 2.0
 _PARTICLES_AFRESH = 40_000
 
@@ -78,10 +79,12 @@ class Likelihood:
     Attributes:
         lanes: How many runs one compiled call makes.
         seconds: Roughly how long one run takes.
+        breakdowns: How many runs at plausible values gave NaN that no formula accounts for.
     """
 
     def __init__(self, target: Target, method: Filter, guides: bool = False) -> None:
-        self.target, self.method, self._explains = target, method, not guides
+        self.target, self.method, self.breakdowns = target, method, 0
+        self._inquiries = 0 if guides else _INQUIRIES
         plain = not (method.is_gaussian or method.axis)
         self.prepared = prepared = target.prepared if plain else target.prepared_for(method)
         numbers, seen = prepared.numbers, target.observations(prepared)
@@ -158,8 +161,9 @@ class Likelihood:
         self, scores: np.ndarray, coordinates: np.ndarray, tickets: np.ndarray
     ) -> np.ndarray:
         (faulty,) = np.nonzero(~(scores < np.inf))
-        if faulty.size and self._explains:
-            distances = np.abs(coordinates).max(axis=1, initial=0)
+        distances = np.abs(coordinates).max(axis=1, initial=0)
+        self.breakdowns += int((distances[faulty] < PLAUSIBLE).sum())
+        if faulty.size and self._inquiries:
             index = faulty[distances[faulty].argmin()]
             best = np.where(np.isfinite(scores), scores, -np.inf).argmax()
             # Where the data lead beyond the plausible, a fault near them would bend the posterior.
@@ -168,7 +172,7 @@ class Likelihood:
                 failure = self.failure(coordinates[index], tickets[index])
                 if failure.run.fault and failure.run.fault.problem != BREAKDOWN:
                     raise failure
-                self._explains = False
+                self._inquiries -= 1
         return np.where(scores < np.inf, scores, -np.inf)
 
     def afresh(self, coordinates: np.ndarray) -> float:

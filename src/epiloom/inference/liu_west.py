@@ -19,6 +19,7 @@ from epiloom.filtering.particle import Bootstrap, Cloud
 from epiloom.filtering.run import Run
 from epiloom.inference.effort import seconds_of
 from epiloom.inference.estimate import Estimate
+from epiloom.inference.likelihood import PLAUSIBLE
 from epiloom.inference.swarms import Shared, columns, swarm, with_columns
 from epiloom.inference.target import Failure, Target
 from epiloom.inference.tempering import resampled
@@ -95,17 +96,22 @@ def _move(key: Array, cloud: Cloud, was_resampled: Array, turn: Turn) -> Carrier
     return moved(particles, _forgetful, 1, -jnp.expm1(-tuning.forgetting * turn.step.duration))
 
 
-def _run(target: Target, settings: LiuWest, method: ParticleFilter) -> Run:
+def _shrinkage(settings: LiuWest) -> float:
+    return (3 * settings.discount - 1) / (2 * settings.discount)
+
+
+def _run(target: Target, settings: LiuWest, method: ParticleFilter, reach: float = np.inf) -> Run:
     require_known("fit.memory", "parameter with a prior", settings.memory, target.model.priors)
     rates = np.array([1 / settings.memory.get(name, np.inf) for name in target.atlas.owners])
     tuning = _Tuning(
-        shrinkage=(3 * settings.discount - 1) / (2 * settings.discount),
+        shrinkage=_shrinkage(settings),
         jitter_floor=settings.jitter_floor,
         at_every_observation=settings.move_after == "observation",
         forgetting=rates if settings.memory else None,
         carried=_carried(target, method.particles),
     )
     engine, problem = swarm(target, method, _move if target.atlas.size else None, tuning)
+    problem = problem._replace(parameters=problem.parameters._replace(reach=reach))
     run = Run(_Continuing(**vars(engine)) if target.past else engine, problem, target.progress)
     if run.fault:
         raise Failure(run, target.prepared, method)
@@ -121,7 +127,7 @@ def _drawn(target: Target, run: Run, count: int) -> tuple[np.ndarray, np.ndarray
 
 def guide(target: Target) -> np.ndarray:
     """Rough draws for an exact engine to begin with: after a collapse, those up to it."""
-    run = _run(target, _GUIDE, ParticleFilter(particles=_PARTICLES))
+    run = _run(target, _GUIDE, ParticleFilter(particles=_PARTICLES), PLAUSIBLE)
     return _drawn(target, run, _GUIDE_DRAWS)[1]
 
 
@@ -138,7 +144,7 @@ def _doubts(target: Target, run: Run, settings: LiuWest, found: np.ndarray) -> I
             f"{f' at {when}' * bool(least < fewest)}, so its spread means little. Use the "
             "default method, or more particles."
         )
-    share = 1 - ((3 * settings.discount - 1) / (2 * settings.discount)) ** 2
+    share = max(1 - _shrinkage(settings) ** 2, 0.01)
     if pinned := dict.fromkeys(owners[share * found.var(axis=0) < settings.jitter_floor]):
         yield (
             f"The data pin {listing(pinned)} far more tightly than the prior does. Liu-West is "
@@ -149,6 +155,10 @@ def _doubts(target: Target, run: Run, settings: LiuWest, found: np.ndarray) -> I
 
 def fit(target: Target, settings: LiuWest) -> Estimate:
     target.require_particles("liu-west")
+    return one_pass(target, settings)
+
+
+def one_pass(target: Target, settings: LiuWest) -> Estimate:
     estimates, more = bool(target.atlas.size), ParticleFilter(particles=_MORE_PARTICLES)
     quick = seconds_of(target, more) < _SECONDS_FOR_MORE
     method = target.particle_filter(_MORE_PARTICLES if estimates and quick else _PARTICLES)

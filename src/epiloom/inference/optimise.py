@@ -4,6 +4,7 @@ Slopes are central differences. They come as one batch from the program that giv
 nothing more is compiled.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -171,6 +172,7 @@ def _profile_end(heights: Heights, top: Summit, index: int, score: float) -> flo
     across = root @ np.linalg.svd(direction[None])[2][1:].T
     ridge = {0.0: mean}
 
+    @functools.cache  # a second climb could end higher, and change the sign
     def excess(sds: float) -> float:
         if not sds:
             return -abs(score)

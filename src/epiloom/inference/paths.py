@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from epiloom.filtering import ancestry
-from epiloom.filtering.engine import Belief, Sample
+from epiloom.filtering.engine import Belief
 from epiloom.filtering.particle import Bootstrap
 from epiloom.filtering.run import Run
 from epiloom.filtering.unscented import Unscented
@@ -80,6 +80,16 @@ def _of_particles(likelihood: Likelihood, coordinates: np.ndarray, tickets: np.n
     )
 
 
+def _of_simulations(
+    likelihood: Likelihood, coordinates: np.ndarray, tickets: np.ndarray
+) -> _Hidden:
+    target, again = likelihood.target, functools.partial(retrace, likelihood)
+    states = in_batches(again, lanes_for(target), coordinates, tickets)
+    return _Hidden(
+        states, np.ones(len(tickets), bool), np.ones((len(tickets), len(target.timeline.times)))
+    )
+
+
 def _linked(engine: Unscented, belief: Belief, turn: Tree) -> Tree:
     return belief.health, engine.linked(belief)
 
@@ -107,15 +117,17 @@ def _of_members(likelihood: Likelihood, coordinates: np.ndarray, copies: int) ->
         zip(coordinates, target.tickets(len(coordinates)), strict=True)
     ):
         run = Run(likelihood.engine, likelihood.posed(vector, ticket))
-        if run.fault or run.collapsed:
-            raise likelihood.failure(vector, ticket)
         chosen = resampled(target.random, np.zeros(likelihood.method.size), copies)
-        laws = {row: law for row, law, _ in run.engine.smooth(run, rows) if isinstance(law, Sample)}
-        by_row = stacked(
-            member(jax.device_get(laws[row].particles), chosen) for row in range(len(rows))
+        sound, health = (
+            not (run.fault or run.collapsed),
+            np.zeros((len(rows), *run.health.shape[1:])),
         )
-        states = jax.tree.map(lambda x: x.swapaxes(0, 1), by_row)
-        yield _Hidden(states, np.ones(copies, bool), np.repeat(run.health[rows][None], copies, 0))
+        by_row = [run.last.filtered] * len(rows)
+        if sound:
+            smoothed = {row: law for row, law, _ in run.engine.smooth(run, rows)}
+            by_row, health = [smoothed[row][0] for row in range(len(rows))], run.health[rows]
+        states = stacked((member(jax.device_get(members), chosen) for members in by_row), axis=1)
+        yield _Hidden(states, np.full(copies, sound), np.repeat(health[None], copies, 0))
         target.report(done + 1, len(coordinates))
 
 
@@ -129,8 +141,7 @@ def _of_one_pass(likelihood: Likelihood, estimate: Estimate, count: int) -> Path
     assert run is not None
     assert estimate.tickets is not None
     (chosen,), draws = estimate.tickets, _spread(estimate.coordinates.shape[1], count)
-    by_row = stacked(particles for particles, _ in ancestry.paths(run, rows, chosen[draws]))
-    states, own = jax.tree.map(lambda x: x.swapaxes(0, 1), by_row)
+    states, own = stacked((x for x, _ in ancestry.paths(run, rows, chosen[draws])), axis=1)
     coordinates = target.atlas.joined(own, len(draws) * len(rows))
     each = coordinates.reshape(len(draws), len(rows), target.atlas.size), target.tickets(len(draws))
     shown, _ = in_batches(functools.partial(show, likelihood), lanes_for(target), *each, states)
@@ -159,7 +170,9 @@ def paths_of(likelihood: Likelihood, estimate: Estimate) -> Paths:
     if estimate.tickets is not None:
         tickets = estimate.tickets[:, draws].ravel()
     repeated = np.repeat(coordinates, copies, axis=0)
-    if isinstance(engine, Bootstrap):
+    if estimate.is_blind:
+        hidden = _of_simulations(likelihood, repeated, np.repeat(tickets, copies))
+    elif isinstance(engine, Bootstrap):
         hidden = _of_particles(likelihood, repeated, np.repeat(tickets, copies))
     elif isinstance(engine, Unscented):
         hidden = _of_sigma_points(likelihood, repeated)
@@ -170,11 +183,9 @@ def paths_of(likelihood: Likelihood, estimate: Estimate) -> Paths:
     own = np.where(
         sound, np.arange(len(sound)), target.random.choice(np.flatnonzero(sound), len(sound))
     )
-    repeated, hidden = member((repeated, hidden), own)
+    repeated, states = member((repeated, hidden.states), own)
     view = functools.partial(show, likelihood)
-    shown, last = in_batches(
-        view, lanes_for(target), repeated, target.tickets(len(own)), hidden.states
-    )
+    shown, last = in_batches(view, lanes_for(target), repeated, target.tickets(len(own)), states)
     order = target.random.permutation(len(own))
     ends = Posterior(target.atlas.values(repeated[order]), member(last, order))
-    return Paths(shown, draws, copies, ends, hidden.health, 1 - sound.mean())
+    return Paths(shown, draws, copies, ends, hidden.health[sound], 1 - sound.mean())

@@ -1,7 +1,7 @@
 """Single runs of the model for many draws at once, and what each shows."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,10 +88,15 @@ def lanes_for(target: Target) -> int:
     )
 
 
-def retrace(likelihood: Likelihood, *each: np.ndarray) -> Tree:
+def retrace(
+    likelihood: Likelihood, coordinates: np.ndarray, tickets: np.ndarray, lineages: Any = None
+) -> Tree:
+    """The states at each row. Without `lineages` they are plain simulations."""
     prepared = likelihood.prepared
+    if lineages is None:
+        lineages = np.zeros((len(tickets), len(prepared.schedule) + 1), np.int64)
     given = likelihood.problem, likelihood.atlas, prepared.schedule.rows
-    return _retraced(prepared.space, prepared.system, *given, *each)
+    return _retraced(prepared.space, prepared.system, *given, coordinates, tickets, lineages)
 
 
 def show(
@@ -114,8 +119,7 @@ def simulated(
     single = Likelihood(target, ParticleFilter(particles=1))
 
     def reports(coordinates: np.ndarray, tickets: np.ndarray) -> Tree:
-        lineages = np.zeros((len(tickets), len(single.prepared.schedule) + 1), np.int64)
-        states = retrace(single, coordinates, tickets, lineages)
+        states = retrace(single, coordinates, tickets)
         return show(single, coordinates, tickets, states)[0].drawn
 
     drawn = in_batches(reports, lanes_for(target), coordinates, tickets)

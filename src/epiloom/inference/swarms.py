@@ -24,10 +24,12 @@ class Shared(NamedTuple):
     numbers: Named
     atlas: Atlas
     tuning: Any = None  # the engine's own
+    reach: float = jnp.inf  # a coordinate beyond it is read as that
 
 
 def _parameters(shared: Shared, coordinates: Named) -> Named:
-    return shared.numbers | shared.atlas.natural(coordinates)
+    within = {name: x.clip(-shared.reach, shared.reach) for name, x in coordinates.items()}
+    return shared.numbers | shared.atlas.natural(within)
 
 
 def _prior_coordinates(key: Array, shared: Shared) -> Named:

@@ -23,8 +23,8 @@ def side_by_side(function: Callable[..., Any], *items: Iterable[Any]) -> list[An
     return list(_pool().map(lambda *each: jax.device_get(function(*each)), *items))
 
 
-def stacked(trees: Iterable[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+def stacked(trees: Iterable[Any], axis: int = 0) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
 
 
 def joined(trees: Iterable[Any]) -> Any:
