@@ -119,7 +119,10 @@ def test_a_diffusion_filters_fits_and_forecasts_as_the_event_process_does():
     prior = {"prior": "lognormal", "mean": 0.4, "sd": 0.05}
     model = sir(initial={"S": 1950, "I": 50}, parameters=SIR["parameters"] | {"beta": prior})
     data = frame(day=range(1, 9), cases=[22, 25, 33, 30, 45, 52, 55, 66])
-    fits = [epiloom.fit(model.set(dynamics=dynamics), data) for dynamics in ("sde", "continuous")]
+    fits = [
+        epiloom.fit(model.set({"filter.particles": 10_000}, dynamics=dynamics), data, "liu-west")
+        for dynamics in ("sde", "continuous")
+    ]
     assert fits[0].log_evidence == pytest.approx(fits[1].log_evidence, abs=0.15)
     np.testing.assert_allclose(
         *(epiloom.forecast(fit).draws["cases"].mean("draw") for fit in fits), 0.02

@@ -78,6 +78,7 @@ def test_localisation_keeps_what_all_places_share():
         assert (found[:, 1] / right[:, 1]).mean() == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_radius_keeps_the_correlations_of_neighbours():
     line = {"axis": "place", "geometry": "planar", "coordinates": [[x, 0] for x in range(40)]}
     fields = {"distances": {"d": line}, "parameters": {"level": "(d <= 1) @ own"}}

@@ -48,6 +48,7 @@ def test_a_proposal_that_collapses_is_rejected_and_every_path_meets_exact_counts
     assert fit.posterior["daily"].mean() == pytest.approx(exact.mean(), abs=0.12 * exact.std())
 
 
+@pytest.mark.slow
 def test_the_particle_count_rises_until_the_variance_is_about_one():
     model = NOISY.set({"observations.cases.noise": "exact"})
     fit = epiloom.fit(

@@ -30,8 +30,6 @@ _PLAIN_FIELDS = ("method", "account", "seed", "log_likelihood", "log_evidence", 
 def _as_json(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return value.isoformat()
-    if isinstance(value, Path):
-        return str(value)
     return value.numbers.tolist() if isinstance(value, Block) else _CODE
 
 

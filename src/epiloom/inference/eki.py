@@ -15,10 +15,11 @@ from epiloom.errors import InputError
 from epiloom.filtering.engine import Belief, Engine, Turn
 from epiloom.filtering.particle import Bootstrap
 from epiloom.inference.charts import log_prior
+from epiloom.inference.climbing import heights_of
 from epiloom.inference.curvature import Normal
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
-from epiloom.inference.optimise import far_from_normal, heights_of
+from epiloom.inference.peak_doubts import far_from_normal
 from epiloom.inference.target import Target
 from epiloom.methods import EKI
 from epiloom.numerics.batch import member

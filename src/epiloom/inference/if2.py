@@ -15,12 +15,14 @@ from scipy.special import logsumexp
 from epiloom.filtering.engine import Turn
 from epiloom.filtering.particle import Bootstrap, Cloud
 from epiloom.filtering.run import Problem, Run, swept
-from epiloom.inference import optimise
 from epiloom.inference.charts import Named
+from epiloom.inference.climbing import Climbed, heights_of
 from epiloom.inference.curvature import Heights, Normal, Peak, peak_of
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
+from epiloom.inference.optimise import require_no_pooling
 from epiloom.inference.particle_counts import MOST_VARIANCE, first_likelihood, tuned
+from epiloom.inference.peak_doubts import misshapen, rivals
 from epiloom.inference.swarms import Shared, columns, swarm, with_columns
 from epiloom.inference.target import Failure, Target
 from epiloom.methods import IF2
@@ -121,7 +123,7 @@ def searched(target: Target, settings: IF2) -> tuple[np.ndarray, np.ndarray]:
 
 def _averaged(likelihood: Likelihood, variance: float) -> Heights:
     repeats = int(np.clip(variance / _VARIANCE, 1, _MOST_REPEATS))
-    single = optimise.heights_of(likelihood, False)
+    single = heights_of(likelihood, False)
 
     def heights(points: np.ndarray) -> np.ndarray:
         return logsumexp(single(np.tile(points, (repeats, 1))).reshape(repeats, -1), axis=0)
@@ -144,7 +146,7 @@ def _peak(heights: Heights, point: np.ndarray, last: np.ndarray) -> Peak:
 
 def fit(target: Target, settings: IF2) -> Estimate:
     target.require_particles("if2")
-    optimise.require_no_pooling(target, "fit", "maximum likelihood")
+    require_no_pooling(target, "maximum likelihood")
     ends, swarms = searched(target, settings)
     method = target.particle_filter(_PARTICLES)
     most = 1 if target.is_deterministic else method.particles
@@ -153,12 +155,12 @@ def fit(target: Target, settings: IF2) -> Estimate:
     if not np.isfinite(heights[best := heights.argmax()]):
         raise likelihood.failure(ends[best])
     peak = _peak(averaged, ends[best], swarms[best])
-    others = list(map(optimise.Climbed, ends, heights))
+    others = list(map(Climbed, ends, heights))
     noisy = (
         f"The log-likelihood of {method.wording} has a variance of {variance:.2g} at the estimate, "
         "too much to place it or its intervals well. Use more particles.",
     ) * (variance > MOST_VARIANCE)
-    shape = optimise.misshapen(target, optimise.heights_of(likelihood, False), peak)
+    shape = misshapen(target, heights_of(likelihood, False), peak)
     return Estimate(
         "if2",
         f"{settings.searches} searches each made {settings.iterations} passes of {method.wording}. "
@@ -166,7 +168,7 @@ def fit(target: Target, settings: IF2) -> Estimate:
         peak.law.draw(target.random, settings.draws)[None],
         likelihood.method,
         inexact=("The draws are from a normal law at the likelihood's peak.",),
-        doubts=noisy or (*shape, *optimise.rivals(peak, others)),
+        doubts=noisy or (*shape, *rivals(peak, others)),
         ess=np.nan,
         point=peak.law.mean,
     )

@@ -13,10 +13,11 @@ from epiloom.dynamics.system import System
 from epiloom.filtering.engine import Engine
 from epiloom.filtering.run import Problem, swept
 from epiloom.inference.charts import Atlas, log_prior
+from epiloom.inference.climbing import heights_of
 from epiloom.inference.curvature import Normal
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood, posed_at
-from epiloom.inference.optimise import heights_of, summit
+from epiloom.inference.optimise import summit
 from epiloom.inference.target import Target
 from epiloom.methods import NUTS
 from epiloom.numerics.derivatives import by_forward_mode
