@@ -26,6 +26,10 @@ def listing(names: Iterable[object]) -> str:
     return ", ".join(shown[:MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
+def counted(count: int, thing: str, things: str = "") -> str:
+    return f"1 {thing}" if count == 1 else f"{count:,} {things or thing + 's'}"
+
+
 def unknown(place: str, kind: str, name: object, choices: Iterable[object]) -> InputError:
     """The error for a name that is not among `choices`, with the nearest that is."""
     valid = [str(choice) for choice in choices]

@@ -5,7 +5,7 @@ from typing import Any, Literal, NoReturn, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from epiloom.errors import TOP_LEVEL, InputError, require_known, unknown
+from epiloom.errors import TOP_LEVEL, InputError, counted, require_known, unknown
 
 
 class _ReadOnly(dict):
@@ -122,7 +122,7 @@ class Filter(Section):
     def wording(self) -> str:
         """What it is, for a sentence."""
         return {
-            "particle": f"{self.size:,} particles",
+            "particle": counted(self.size, "particle"),
             "block": f"{self.size:,} particles in blocks",
             "ukf": "the unscented Kalman filter",
             "enkf": f"an ensemble of {self.size:,} members",

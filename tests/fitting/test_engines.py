@@ -1,5 +1,7 @@
 """Every engine against posteriors that are known exactly."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -136,7 +138,7 @@ def test_a_formulas_fault_is_raised_and_never_fitted_around(method):
 def test_data_that_nothing_explains_are_refused_with_the_day_and_stream(method):
     model = CONJUGATE.set({"observations.cases.mean": "count * (t != 4)"})
     message = refusal(epiloom.fit, model, DAILY_COUNTS, method)
-    assert "collapsed at day 4: no particle can give the observed cases" in message
+    assert re.search(r"collapsed at day 4: no \w+ can give the observed cases", message)
 
 
 RANDOM = CONJUGATE.set(dynamics="discrete")
@@ -151,6 +153,12 @@ POOLED = CONJUGATE.set(parameters={"mu": LOGNORMAL, "daily": LOGNORMAL | {"mean"
         (RANDOM, "nuts", "particle", "Choose the filter ukf or enkf, or the method pmmh"),
         (RANDOM, "if2", "ukf", "if2 needs the particle filter"),
         (RANDOM.set({"observations.cases.outliers": 0.01}), "map", None, "auto, pmmh and if2 use"),
+        (
+            CONJUGATE.set({"flows.arrival.rate": "floor(daily)"}),
+            "nuts",
+            None,
+            "only in steps with daily",
+        ),
         (POOLED, "mle", None, "a prior names other parameters, as in daily"),
         (arrivals(), "pmmh", None, "no parameter has a prior"),
         (CONJUGATE, epiloom.LiuWest(memory={"dayly": 5}), None, "Did you mean 'daily'?"),
@@ -165,7 +173,7 @@ def test_an_engine_that_does_not_suit_is_refused_with_the_way_out(model, method,
     [
         ([2, 25] * 5, None, "lie outside the fit's own 99% intervals"),
         (90, None, "beyond all but a thousandth of the prior"),
-        (COUNTS, epiloom.PMMH(iterations=20), "The chains disagree|worth as few as"),
+        (COUNTS, epiloom.PMMH(iterations=20), "The chains disagree|as few as"),
     ],
 )
 def test_the_verdict_doubts_a_poor_model_prior_or_run(counts, method, doubt):
@@ -179,3 +187,16 @@ def test_prior_predictive_runs_need_no_data():
     assert stats.kstest(runs["daily"], stats.gamma(10).cdf).pvalue > 1e-3
     np.testing.assert_allclose(runs["X"].sel(time=2), 2 * runs["daily"])
     assert_mean(np.square(runs["cases"].sel(time=1) - 10), 20)
+
+
+def test_a_posterior_pressed_against_a_uniform_priors_limit_is_doubted():
+    model = CONJUGATE.set(daily={"prior": "uniform", "low": 1, "high": 10})
+    with pytest.warns(UserWarning, match="press daily against its prior's limit of 10"):
+        epiloom.fit(model, DAILY_COUNTS)
+    assert epiloom.fit(model.set({"daily.high": 20}), DAILY_COUNTS).verdict.trusted
+
+
+def test_a_normal_law_on_a_curved_ridge_is_doubted():
+    model = PRODUCT.set(daily="1000 * (a + b)", a=LOGNORMAL | {"mean": 6, "sd": 6})
+    with pytest.warns(UserWarning, match="a curve that a normal law cannot follow"):
+        epiloom.fit(model, DAILY_COUNTS.assign(cases=9000), "map")

@@ -166,6 +166,6 @@ def test_a_models_functions_are_left_out_and_must_be_passed_again(tmp_path):
     assert "Pass it again" in refusal(epiloom.forecast, epiloom.load_fit(path))
     again = epiloom.forecast(epiloom.load_fit(path, model))
     xr.testing.assert_identical(again.draws, epiloom.forecast(fit).draws)
-    later = with_rate(lambda daily, t: daily * (1 + 0.1 * (t > 8)))
+    later = with_rate(lambda daily, t: daily * (1 + 0.1 * (t > 7) + (t > 12)))
     assert "give other values" in refusal(epiloom.load_fit, path, later)
     assert "model.flows.arrival.rate: was a Python" in refusal(epiloom.load_fit, path, CONJUGATE)

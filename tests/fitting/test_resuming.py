@@ -118,10 +118,11 @@ def test_an_update_is_the_posterior_of_all_the_rows_as_they_now_stand(method, th
         np.testing.assert_allclose(fit.states["X"][-1], whole.states["X"][-1], rtol=0.1)
 
 
-def test_an_update_of_other_parameters_is_refused():
+def test_an_update_of_other_parameters_or_of_the_last_rows_alone_is_refused():
     other = arrivals(parameters={"rate": {"prior": "exponential", "mean": 9}, "daily": "rate"})
     earlier = epiloom.fit(CONJUGATE, DAILY_COUNTS)
     assert "Fit this model afresh" in refusal(epiloom.fit, other, DAILY_COUNTS, earlier=earlier)
+    assert "lack the first 8 rows" in refusal(earlier.update, DAILY_COUNTS[8:])
 
 
 def test_an_update_takes_its_weekdays_from_the_new_release(tmp_path):

@@ -58,7 +58,8 @@ def collapse_of(run: Run, task: Task) -> Collapse:
         if streams := tuple(name for name, flags in cells.items() if flags.any()):
             break
     named = listing(_with_cells(name, cells[name]) for name in streams)
-    kind = "state" if task.method.is_gaussian else "particle"
+    is_certain = task.observed and task.observed.model.is_deterministic and task.method.size == 1
+    kind = "state" if task.method.is_gaussian or is_certain else "particle"
     more = ", or use more particles" * (kind == "particle")
     return Collapse(
         task.labels.times[np.searchsorted(task.rows, last)],

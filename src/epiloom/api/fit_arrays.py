@@ -64,7 +64,9 @@ def _along_paths(observed: Observed, paths: Paths, chains: int) -> dict[str, xr.
     return {
         "paths": by_draw(shown.states),
         "posterior_predictive": by_draw(shown.drawn),
-        "log_likelihood": by_draw(shown.terms),
+        "log_likelihood": by_draw(shown.terms).isel(
+            time=np.any([*observed.series.given.values()], 0)
+        ),
         "states": summary(shown.states),
         "fitted": summary(shown.expected),
         "predictions": summary(shown.drawn),

@@ -97,9 +97,16 @@ def verdict_on(
         for group in ("posterior", "prior")
     )
     names, ess, rhat = (groups["parameters"][x].values for x in ("name", "ess", "rhat"))
+    priors = [observed.model.priors[owner] for owner in target.atlas.owners]
+    limits = {
+        k: (x.law.low, x.law.high)
+        for k, x in zip(names, priors, strict=True)
+        if x.prior == "uniform"
+    }
     uses_prior = estimate.method not in ("mle", "if2")
     doubts = (
         *observed.warnings,
+        *verdict.of_limits(posterior, limits),
         *estimate.doubts,
         *(() if estimate.run else verdict.of_mixing(names, ess, rhat)),
         *_of_filter(observed, estimate, paths),

@@ -76,9 +76,7 @@ class Fit:
     prior = _group("prior", "The same, from the prior.")
     paths = _group("paths", "Compartments and latents over `time`, for all or some of the draws.")
     posterior_predictive = _group("posterior_predictive", "New reports along each of those paths.")
-    pointwise_log_likelihood = _group(
-        "log_likelihood", "Of each value given each path; 0 if blank."
-    )
+    pointwise_log_likelihood = _group("log_likelihood", "Of each value, given each path.")
     states = _group("states", "Means, sds and quantiles of the paths, given all the data.")
     fitted = _group("fitted", "The same of each observation's expected value.")
     predictions = _group("predictions", "The same of its new reports.")

@@ -10,8 +10,9 @@ import xarray as xr
 from epiloom.api.fit_result import Fit, arrays_of
 from epiloom.api.inputs import Observed, require_instance
 from epiloom.api.labels import Labels
+from epiloom.data.clock import as_days
 from epiloom.dynamics.schedule import make_schedule
-from epiloom.errors import InputError, listing
+from epiloom.errors import InputError, counted, listing
 from epiloom.inference.target import Past
 from epiloom.methods import LiuWest
 
@@ -36,6 +37,16 @@ def _revised(earlier: Fit, observed: Observed) -> np.ndarray:
         same = (now == before) | (np.isnan(now) & np.isnan(before))
         changed |= ~same.reshape(len(rows), -1).all(axis=1)
     return changed
+
+
+def _require_earlier_rows(earlier: Fit, observed: Observed) -> None:
+    """Rows before `data.since` are left out on purpose."""
+    old, since = earlier.series, observed.model.data.since
+    wanted = old.times >= (-np.inf if since is None else as_days("data.since", since, old.dated))
+    held = np.any(list(old.given.values()), axis=0)
+    if lacking := int((wanted & held & (old.times < observed.series.times[0])).sum()):
+        problem = f"lack the first {counted(lacking, 'row')} of the earlier fit."
+        raise InputError("the data", f"{problem} An update needs the whole series, old and new.")
 
 
 def _past(earlier: Fit, observed: Observed) -> Past | None:
@@ -63,6 +74,8 @@ def joined(earlier: Fit, later: Fit, observed: Observed) -> Fit:
     for name in ("states", "fitted", "predictions", "diagnostics"):
         if groups[name]:
             groups[name] = xr.concat([earlier.groups[name], groups[name]], "time")
+    least = np.minimum(earlier.groups["parameters"]["ess"], groups["parameters"]["ess"])
+    groups["parameters"] = groups["parameters"].assign(ess=least)
     evidence = (earlier.log_evidence or 0) + (later.log_evidence or 0)
     return replace(
         later,
@@ -87,12 +100,13 @@ def update_from(earlier: Fit | None, observed: Observed) -> Update:
     if wanted != held or earlier.series.dated != observed.series.dated:
         problem = f"estimated {listing(held) or 'nothing'}, with other names, levels or times."
         raise InputError("the earlier fit", f"{problem} Fit this model afresh.")
+    _require_earlier_rows(earlier, observed)
     times, name_of = earlier.series.times, observed.timeline.clock.name
     zero = observed.timeline.clock.zero or 0.0
     revised = tuple(name_of(time - zero) for time in times[_revised(earlier, observed)])
     added = int((~np.isin(observed.series.times, times)).sum())
-    news = f"It updates an earlier fit with {added:,} new row{'s' * (added != 1)}."
+    news = f"It updates an earlier fit with {counted(added, 'new row')}."
     if revised:
-        news += f" Earlier rows were revised, and are used as they are now: {listing(revised)}."
+        news += f" It takes these revised or removed rows as they now stand: {listing(revised)}."
     draws = {k: x.reshape(-1, *x.shape[2:]) for k, x in arrays_of(posterior).items()}
     return Update(draws, revised, (news,), None if revised else _past(earlier, observed))

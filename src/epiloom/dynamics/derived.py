@@ -74,7 +74,8 @@ def fingerprint(resolved: Resolved, times: np.ndarray) -> list[float]:
         given = {name: x + 1 for name, x in start.given.items()} | {"t": time}
         return [jnp.sum(x) for x in _everything(resolved.structure, start.numbers, given)]
 
-    return [float(x.sum()) for x in jax.device_get(jax.jit(jax.vmap(totals))(times))]
+    times = np.append(times, times[-1] + np.arange(1, 366))  # which a forecast may reach
+    return [float(np.nansum(x)) for x in jax.device_get(jax.jit(jax.vmap(totals))(times))]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

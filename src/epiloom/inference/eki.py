@@ -140,7 +140,7 @@ def fit(target: Target, settings: EKI) -> Estimate:
         f"{likelihood.wording}.",
         law.draw(target.random, settings.draws)[None],
         likelihood.method,
-        inexact=(*likelihood.inexact, "The draws are from a normal law fitted to the posterior."),
+        inexact=(*likelihood.inexact, "The draws are from a normal law about one peak."),
         doubts=doubts or tuple(far_from_normal(heights_of(likelihood, True), law, target.random)),
         ess=np.nan,
     )

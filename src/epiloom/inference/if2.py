@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import logsumexp
 
+from epiloom.errors import counted
 from epiloom.filtering.engine import Turn
 from epiloom.filtering.particle import Bootstrap, Cloud
 from epiloom.filtering.run import Problem, Run, swept
@@ -163,8 +164,9 @@ def fit(target: Target, settings: IF2) -> Estimate:
     shape = misshapen(target, heights_of(likelihood, False), peak)
     return Estimate(
         "if2",
-        f"{settings.searches} searches each made {settings.iterations} passes of {method.wording}. "
-        f"Their log-likelihoods ended within {np.ptp(heights):.2g} of one another.",
+        f"{counted(settings.searches, 'search', 'searches')} made "
+        f"{counted(settings.iterations, 'pass', 'passes')} of {method.wording}. "
+        f"The log-likelihoods ended within {np.ptp(heights):.2g} of one another.",
         peak.law.draw(target.random, settings.draws)[None],
         likelihood.method,
         inexact=("The draws are from a normal law at the likelihood's peak.",),

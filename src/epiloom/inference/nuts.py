@@ -10,6 +10,7 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo
 
 from epiloom.dynamics.system import System
+from epiloom.errors import counted
 from epiloom.filtering.engine import Engine
 from epiloom.filtering.run import Problem, swept
 from epiloom.inference.charts import Atlas, log_prior
@@ -120,7 +121,8 @@ def fit(target: Target, settings: NUTS) -> Estimate:
     ) * bool(diverging.any())
     return Estimate(
         "nuts",
-        f"{settings.chains} No-U-Turn chains of {total:,} steps used {likelihood.wording}.",
+        f"{counted(settings.chains, 'No-U-Turn chain')} of {total:,} steps used "
+        f"{likelihood.wording}.",
         law.mean + white @ law.root.T,
         likelihood.method,
         inexact=likelihood.inexact,

@@ -17,6 +17,7 @@ from epiloom.inference.target import Target
 from epiloom.methods import MLE, Optimum
 
 _SCREENED_FOR_EACH_START, _NEIGHBOURS = 64, 8
+_TINY = 1e-6  # prior sds
 _EXACT_SPACING, _FILTER_SPACING = 0.02, 0.2  # in sds, for curvature; a Gaussian filter has kinks
 
 
@@ -53,9 +54,22 @@ def _starts(likelihood: Likelihood, count: int) -> np.ndarray:
     return points[ranked[np.isfinite(scores[ranked])][:count]]
 
 
+def _require_slopes(target: Target, heights: Heights, point: np.ndarray) -> None:
+    """Refuse a parameter that acts only in steps, as it does through `floor`."""
+    offsets = np.add.outer([-0.5, 0, 0.5], [0, _TINY]).reshape(-1, 1, 1) * np.eye(len(point))
+    here, beside = heights(point + np.concatenate(offsets)).reshape(3, 2, -1).swapaxes(0, 1)
+    in_steps = ((here == beside) & np.isfinite(here)).all(axis=0) & (here != here[0]).any(axis=0)
+    if in_steps.any():
+        names = listing(dict.fromkeys(np.array(target.atlas.owners)[in_steps]))
+        problem = f"needs slopes, but the likelihood changes only in steps with {names}."
+        advice = "Use the default method, pmmh, if2 or eki."
+        raise InputError("fit.method", f"{target.model.fit.method} {problem} {advice}")
+
+
 def summit(likelihood: Likelihood, with_prior: bool, starts: int) -> Summit:
     target, heights = likelihood.target, heights_of(likelihood, with_prior)
     points, ends = _starts(likelihood, starts), list[Climbed]()
+    _require_slopes(target, heights_of(likelihood, False), points[0])
     for point in points:
         ends.append(climb(heights, point, np.eye(len(point)), SPACING))
         target.report(len(ends), len(points) + 1)

@@ -4,20 +4,22 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.random import Generator
+from scipy import special
 
 from epiloom.errors import listing
 from epiloom.inference.climbing import Climbed
 from epiloom.inference.curvature import Heights, Normal, Peak
 from epiloom.inference.target import Target
 
-_CHECKED_DRAWS = 32
+_CHECKED_DRAWS, _CHECKED_LEVEL = 96, 0.8
 _RIVAL_DROP, _RIVAL_SDS = 3.0, 4.0
 
 
 def far_from_normal(heights: Heights, law: Normal, random: Generator) -> Iterator[str]:
-    """A normal law's draws lie below its peak by half their dimension. Off a curved ridge, more."""
+    """A normal law's draws lie below its peak by half a χ². Off a curved ridge, they lie lower."""
     found = heights(np.vstack([law.mean, law.draw(random, _CHECKED_DRAWS)]))
-    if not np.median(found[1:]) > found[0] - len(law.mean) - 3:
+    usual = special.chdtri(len(law.mean), 1 - _CHECKED_LEVEL) / 2
+    if not np.quantile(found[1:], 1 - _CHECKED_LEVEL, method="lower") > found[0] - 1.5 * usual - 2:
         yield (
             "The parameters trade off along a curve that a normal law cannot follow, so intervals "
             "and forecasts are unreliable. Use the method pmmh, or the default."

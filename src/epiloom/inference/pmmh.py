@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from epiloom.errors import InputError
+from epiloom.errors import InputError, counted
 from epiloom.inference import chains, liu_west
 from epiloom.inference.charts import log_prior
 from epiloom.inference.estimate import Estimate
@@ -77,8 +77,8 @@ def estimate_from(
     found = chains.sample(likelihood, walkers, settings, getattr(settings, "iterations", None))
     noise = f", whose log-likelihood has a variance of {variance:.2g}" * likelihood.is_noisy
     account = (
-        f"{settings.chains} Metropolis-Hastings chains of {found.iterations:,} steps used "
-        f"{likelihood.wording}{noise}, and accepted {found.acceptance:.0%}."
+        f"{counted(settings.chains, 'Metropolis-Hastings chain')} of {found.iterations:,} steps "
+        f"used {likelihood.wording}{noise}, and accepted {found.acceptance:.0%}."
     )
     account += " They stopped short of their goal." * (not found.converged)
     draws = found.draws

@@ -10,6 +10,7 @@ from epiloom.errors import listing
 
 FEWEST_EFFECTIVE, ENOUGH_EFFECTIVE, MOST_RHAT = 100, 400, 1.05
 _UNMOVED_GAP, _UNMOVED_SD = 0.1, 0.88  # between the distribution functions; in prior sds
+_PRESSED = 1.2  # sds
 _TAIL, _MOST_OUTSIDE, _SURPRISING = 0.01, 0.05, 1e-3
 
 Draws = Mapping[str, np.ndarray]
@@ -80,6 +81,18 @@ def of_conflict(posterior: Draws, prior: Draws) -> Iterator[str]:
             f"The data put {listing(far)} beyond all but a thousandth of the prior, which is then "
             "holding the estimate back. Check the prior, its units and the data."
         )
+
+
+def of_limits(posterior: Draws, limits: Mapping[str, tuple[float, float]]) -> Iterator[str]:
+    """Draws that are densest at an end lie no further from it than a half-normal's do."""
+    for name, (low, high) in limits.items():
+        mean, sd = posterior[name].mean(), posterior[name].std()
+        for end in {low, high} - {0} if sd < (high - low) / 10 else ():
+            if abs(mean - end) < _PRESSED * sd:
+                yield (
+                    f"The data press {name} against its prior's limit of {end:g}, which makes it "
+                    "look more certain than it is. Widen the prior, unless that limit is a fact."
+                )
 
 
 def of_learning(posterior: Draws, prior: Draws) -> Iterator[str]:
