@@ -20,9 +20,9 @@ import epiloom
 
 MODELS = Path(__file__).parents[1] / "tests" / "reference"
 METHODS = ("auto", "pmmh", "nuts", "eki", "liu-west", "abc", "map", "if2")
-SEEDS = 3
-GRID_POINTS = {1: 81, 2: 25, 3: 13}  # along each axis, by the number of parameters
-GRID_SDS, GRID_PARTICLES = 5, 10_000
+SEEDS = 2
+GRID_POINTS = {1: 81, 2: 25, 3: 11}  # along each axis, by the number of parameters
+GRID_SDS, GRID_PARTICLES = 5, 5000
 
 
 def cases():

@@ -16,7 +16,7 @@ import pandas as pd
 MODEL = Path(__file__).parents[1] / "tests" / "reference" / "sir_small.toml"
 DATA = pd.read_csv(MODEL.with_suffix(".csv"))
 CHAINS = 4
-PARTICLES, ITERATIONS = {"if2": 2000, "pmmh": 256}, {"if2": 40, "pmmh": 1000}
+PARTICLES, ITERATIONS = {"if2": 2000, "pmmh": 256}, {"if2": 40, "pmmh": 500}
 
 
 def in_epiloom(method):

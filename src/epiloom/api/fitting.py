@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from epiloom.api.filter_doubts import warn_of
 from epiloom.api.filter_result import smoothing_of
 from epiloom.api.fit_arrays import groups_of
@@ -91,7 +93,8 @@ def fit(
     given = new.model, new.timeline, new.series.values, seed
     target = Target(*given, journal, progress, update.draws, update.past)
     try:
-        result = _fitted(new, target, update)
+        with threadpool_limits(1, "blas"):  # or the last digits would depend on the cores
+            result = _fitted(new, target, update)
     except Failure as failure:
         raise error_of(failure, new, target) from None
     except KeyboardInterrupt:
