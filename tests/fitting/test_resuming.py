@@ -84,6 +84,7 @@ def test_a_stopped_command_resumes_to_the_same_files(how, tmp_path):
             tmp_path / out,
         ]
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     with subprocess.Popen(command("stopped")) as process:
         while not (tmp_path / "stopped/checkpoint.db").exists():
             time.sleep(0.1)
