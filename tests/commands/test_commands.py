@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from support import REFERENCE, reference_model
 from typer.testing import CliRunner
 
@@ -104,6 +105,26 @@ def test_fit_writes_parameters_and_a_fit_that_loads():
     assert epiloom.load_fit("out/fit.nc").posterior["beta"].mean() == pytest.approx(
         table["mean"][0]
     )
+
+
+def test_a_prior_is_simulated_and_a_point_estimate_is_written_and_updated(tmp_path):
+    (tmp_path / "m.toml").write_text(
+        'compartments = ["X"]\nparameters.daily = { prior = "gamma", shape = 10, rate = 1 }\n'
+        'flows.in = { to = "X", rate = "daily" }\n'
+        'observations.cases = { flow = "in", noise = "poisson" }'
+    )
+    command("simulate", "m.toml", "--prior", "--draws", 1000, "--days", 1)
+    assert pd.read_csv("out/simulation.csv")["daily"].var() == pytest.approx(10, rel=0.15)
+    (tmp_path / "data.csv").write_text("day,cases\n1,9\n2,14\n3,13\n")
+    command("fit", "m.toml", "data.csv", "--set", "data.until=2")
+    for heading in ("Parameters", "Traces", "Predictive check"):
+        assert f'<img alt="{heading}"' in (tmp_path / "out/report.html").read_text()
+    command("fit", "m.toml", "data.csv", "--method", "mle", "--update", "out/fit.nc", "--no-report")
+    assert pd.read_csv("out/parameters.csv")["mean"][0] == pytest.approx(12, rel=1e-4)
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert summary["log_likelihood"] == pytest.approx(stats.poisson.logpmf([9, 14, 13], 12).sum())
+    assert "with 1 new row." in summary["verdict"]["notes"][-1]
+    assert not (tmp_path / "out/checkpoint.db").exists()
 
 
 def test_users_text_stays_text_in_the_report_and_the_tables(tmp_path):

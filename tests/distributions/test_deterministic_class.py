@@ -74,6 +74,7 @@ def test_a_gradient_survives_the_rejected_steps_of_a_sharp_epidemic():
     assert slope == pytest.approx(left * size / (1000 - 3 * left), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_stiff_latent_period_gives_the_values_and_gradients_of_none():
     def removed(beta, solver):
         rates, incidence = [lambda t, x: beta * x[:, 2] / 1e6, *constant(1e8, 0.25)], SEIR

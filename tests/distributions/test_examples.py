@@ -19,6 +19,7 @@ def line_list():
     return outside_data("data/samples/measles_hagelloch_1861.csv")
 
 
+@pytest.mark.slow
 def test_three_units_draws_the_epidemics_of_an_independent_simulator(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = runpy.run_path(THREE_UNITS, run_name="__main__")

@@ -108,6 +108,7 @@ def test_each_shortcut_draws_and_scores_as_plain_rate_functions_do(
 
 
 @pytest.mark.parametrize(("people", "within"), [(400, None), (2100, 2.5)])
+@pytest.mark.slow
 def test_gradients_pass_through_a_kernel_with_an_infinite_diagonal(people, within):
     model, distances = scattered(people, within)
     model = model.set(kernel="where(d > 0, d ** -scale, 0)")

@@ -51,6 +51,7 @@ def test_each_predictive_draw_uses_its_own_parameters(kind):
 
 
 @pytest.mark.parametrize("kind", BUILDERS)
+@pytest.mark.slow
 def test_nuts_on_observed_events_finds_the_conjugate_posterior(kind):
     events = BUILDERS[kind](0.3).sample(seed=1)
     chain = infer.MCMC(infer.NUTS(joint), num_warmup=200, num_samples=1500, progress_bar=False)

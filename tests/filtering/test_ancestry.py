@@ -49,6 +49,7 @@ def test_paths_say_where_they_have_merged(long_run):
 @pytest.mark.parametrize(
     "ask", [lambda x: x.smooth(()), lambda x: x.paths(5)], ids=["smooth", "paths"]
 )
+@pytest.mark.slow
 def test_memory_does_not_grow_as_particles_times_steps(ask):
     method = epiloom.ParticleFilter(particles=20_000, resample_below=1)
     ask(epiloom.filter(WALK, series(3), method))

@@ -206,6 +206,7 @@ def test_gamma_noise_that_is_too_skewed_is_refused_with_a_period_that_would_do()
 
 
 @pytest.mark.parametrize("method", GAUSSIAN)
+@pytest.mark.slow
 def test_streams_with_different_periods_and_partly_missing_rows_agree_with_particles(method):
     seen = SIR["observations"] | {
         "weekly": {"flow": "recovery", "noise": "binomial", "probability": 0.4, "period": 7},

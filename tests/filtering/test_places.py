@@ -66,6 +66,7 @@ def levels(count, latents, **fields):
     return model, data, epiloom.filter(model, data, "ukf")
 
 
+@pytest.mark.slow
 def test_localisation_keeps_what_all_places_share():
     own = {"median": "shared", "sigma": 0.3, "per": "place"}
     model, data, exact = levels(60, {"shared": {"median": 0, "sigma": 1}, "level": own})

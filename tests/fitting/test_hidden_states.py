@@ -161,6 +161,7 @@ def test_abc_needs_no_filter_where_counts_are_exact_and_large():
     np.testing.assert_allclose(fit.paths["X"][..., -1], 1e6 * fit.posterior["daily"], rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_an_update_stays_exact_when_revisions_leave_the_earlier_draws_far_behind():
     earlier = epiloom.fit(NOISY, DAILY_COUNTS.assign(cases=3), epiloom.Automatic(minutes=0.2))
     fit, (mean, sd) = earlier.update(DAILY_COUNTS), moments(RATES, DENSITY)

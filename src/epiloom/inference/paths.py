@@ -23,7 +23,7 @@ from epiloom.numerics.keys import child
 from epiloom.numerics.threads import in_batches, joined, side_by_side, stacked
 from epiloom.state_space import Tree
 
-MOST_PATHS, FEWEST_PATHS, _NUMBERS_IN_PATHS = 4000, 200, 10_000_000
+_MOST_PATHS, _FEWEST_PATHS, _NUMBERS_IN_PATHS = 4000, 200, 10_000_000
 _MOST_ENSEMBLES = 100  # that are smoothed, each for one draw of the parameters
 _RUNS_FOR_CHAINS, _RUNS_FOR_OTHERS = (800, 4.0), (200, 1.0)  # the fewest, and seconds for more
 
@@ -113,17 +113,11 @@ def _of_sigma_points(likelihood: Likelihood, coordinates: np.ndarray) -> _Hidden
 
 def _of_members(likelihood: Likelihood, coordinates: np.ndarray, copies: int) -> Iterator[_Hidden]:
     target, rows = likelihood.target, likelihood.prepared.schedule.rows
-    for done, (vector, ticket) in enumerate(
-        zip(coordinates, target.tickets(len(coordinates)), strict=True)
-    ):
-        run = Run(likelihood.engine, likelihood.posed(vector, ticket))
+    for done, ticket in enumerate(target.tickets(len(coordinates))):
+        run = Run(likelihood.engine, likelihood.posed(coordinates[done], ticket))
         chosen = resampled(target.random, np.zeros(likelihood.method.size), copies)
-        sound, health = (
-            not (run.fault or run.collapsed),
-            np.zeros((len(rows), *run.health.shape[1:])),
-        )
-        by_row = [run.last.filtered] * len(rows)
-        if sound:
+        by_row, health = [run.last.filtered] * len(rows), run.health[np.zeros_like(rows)]
+        if sound := not (run.fault or run.collapsed):
             smoothed = {row: law for row, law, _ in run.engine.smooth(run, rows)}
             by_row, health = [smoothed[row][0] for row in range(len(rows))], run.health[rows]
         states = stacked((member(jax.device_get(members), chosen) for members in by_row), axis=1)
@@ -154,7 +148,7 @@ def paths_of(likelihood: Likelihood, estimate: Estimate) -> Paths:
     """As many as memory allows, by the filter that the estimate rests on."""
     target, engine = likelihood.target, likelihood.engine
     each = len(target.timeline.times) * target.width + 3 * width(target.seen)
-    count = int(np.clip(_NUMBERS_IN_PATHS // each, FEWEST_PATHS, MOST_PATHS))
+    count = int(np.clip(_NUMBERS_IN_PATHS // each, _FEWEST_PATHS, _MOST_PATHS))
     if estimate.run:
         return _of_one_pass(likelihood, estimate, count)
     chains, length, size = estimate.coordinates.shape
