@@ -19,6 +19,7 @@ from epiloom.filtering.run import Run
 from epiloom.numerics.batch import member, width
 from epiloom.numerics.keys import seed_key, uniform
 from epiloom.numerics.loops import Progress, require_room
+from epiloom.numerics.threads import stacked
 from epiloom.settings import ParticleFilter
 from epiloom.state_space import Tree
 
@@ -190,7 +191,7 @@ class FilterResult:
         require_room("clouds", size, "Use summarise, or fewer particles.")
         laws = (run.engine.laws(belief)[1] for belief in run.replay(self._rows))
         kept = [(self._described(x, row), w) for row, (x, w) in zip(self._rows, laws, strict=True)]
-        states, weights = jax.tree.map(lambda *leaves: np.stack(leaves)[: len(rows)], *kept)
+        states, weights = member(stacked(kept), slice(len(rows)))
         dimensions = ("time", "particle")
         return self._labels.dataset(states, dimensions).assign(weight=(dimensions, weights))
 
@@ -211,7 +212,7 @@ class FilterResult:
         chosen = np.searchsorted(reached, levels * reached[-1])
         found = zip(self._rows, ancestry.paths(self._run, self._rows, chosen), strict=True)
         rows = [(self._described(states, step), distinct) for step, (states, distinct) in found]
-        states = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *(x for x, _ in rows))
+        states = stacked((x for x, _ in rows), axis=1)
         distinct = np.array([count for _, count in rows])
         warn_of(filter_doubts.of_paths(self._task, distinct, draws))
         return self._labels.dataset(states, ("draw", "time")).assign_coords(

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 
 from epiloom.data.timeline import Timeline
@@ -27,6 +26,7 @@ from epiloom.model.scope import Scope
 from epiloom.model.streams import NEVER, newest_row
 from epiloom.numerics.batch import width
 from epiloom.numerics.loops import require_room
+from epiloom.numerics.threads import joined
 from epiloom.settings import Filter
 from epiloom.state_space import Fault, StateSpace, Tree
 
@@ -101,7 +101,7 @@ def _with_sound_steps(
     noisy = gaussian and model.dynamics in ("sde", "continuous")
     if noisy or model.dynamics == "sde" or (model.dynamics == "ode" and model.step):
         earlier = [make_schedule(model, after).steps] if after else []
-        steps = jax.tree.map(lambda *parts: np.concatenate(parts), *earlier, schedule.steps)
+        steps = joined([*earlier, schedule.steps])
         step = sound_step(model, system, start.numbers, steps)
         if noisy:
             transitions = wiring.transitions_of(system.structure, False)

@@ -15,6 +15,7 @@ from epiloom.filtering.run import Run
 from epiloom.filtering.unscented import Unscented
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import Progress
+from epiloom.numerics.threads import stacked
 from epiloom.state_space import StateSpace, Tree, particle_key
 
 
@@ -107,7 +108,7 @@ def _stacked(rows: Iterable[tuple[int, Tree]], count: int, progress: Progress | 
         found[row] = values
         if progress:
             progress(len(found), count)
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *(found[row] for row in range(count)))
+    return stacked(found[row] for row in range(count))
 
 
 def _laws(

@@ -1,4 +1,4 @@
-"""What an engine is given to fit, and what it gives back."""
+"""What an engine is given to fit, and how it fails."""
 
 import functools
 from collections.abc import Mapping
