@@ -200,3 +200,9 @@ def test_a_normal_law_on_a_curved_ridge_is_doubted():
     model = PRODUCT.set(daily="1000 * (a + b)", a=LOGNORMAL | {"mean": 6, "sd": 6})
     with pytest.warns(UserWarning, match="a curve that a normal law cannot follow"):
         epiloom.fit(model, DAILY_COUNTS.assign(cases=9000), "map")
+
+
+def test_plain_rejection_on_one_count_is_exact():
+    method = epiloom.ABC(rounds=1, distance="values", draws=1000)
+    draws = epiloom.fit(CONJUGATE, frame(day=[1, 2], cases=[14, None]), method).posterior["daily"]
+    assert stats.kstest(draws.values.ravel(), stats.gamma(24, scale=1 / 2).cdf).pvalue > 1e-3

@@ -167,3 +167,9 @@ def test_an_update_stays_exact_when_revisions_leave_the_earlier_draws_far_behind
     fit, (mean, sd) = earlier.update(DAILY_COUNTS), moments(RATES, DENSITY)
     assert (fit.verdict.exact, fit.filter.particles) == (True, 256)
     assert fit.posterior["daily"].mean() == pytest.approx(mean, abs=0.12 * sd)
+
+
+@pytest.mark.parametrize("method", ["auto", "pmmh"])
+def test_with_every_observation_blank_particle_chains_return_the_prior(method):
+    draws = epiloom.fit(NOISY, DAILY_COUNTS.assign(cases=np.nan), method).posterior["daily"]
+    assert stats.kstest(draws.values.ravel(), stats.gamma(10).cdf).statistic < 0.06
