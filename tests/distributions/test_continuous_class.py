@@ -256,3 +256,11 @@ def test_a_rate_may_divide_by_the_living_until_there_are_none():
     rates = [lambda t, x: 50 * x[:, 1] / x[:, :2].sum(axis=1), lambda t, x: 0.1]
     model = Process(rates, SIR_INCIDENCE, [[3, 2, 0]], 20)
     assert model.compute_state(model.sample(seed=1))[-1].tolist() == [[0, 0, 5]]
+
+
+def test_one_rate_of_births_serves_each_unit_apart():
+    law = Process([lambda t, x: 5.0], [[1]], [[0], [0]], 60, end_time=1)
+    lists = law.sample(2000, seed=1)
+    assert_law((lists.unit == 1).sum(axis=1), stats.poisson(5))
+    expected = (lists.time < np.inf).sum(axis=1) * np.log(5) - 10
+    np.testing.assert_allclose(law.log_prob(lists), expected)

@@ -180,3 +180,9 @@ def test_a_malformed_model_is_refused(changes, message):
 def test_events_of_the_wrong_length_and_a_missing_seed_are_refused():
     assert "must end in (6, 2, 2)" in refusal(sir().log_prob, np.zeros((5, 2, 2)))
     assert refusal(sir().sample).startswith("seed: should be")
+
+
+def test_one_rate_of_births_serves_each_unit_apart():
+    births = np.asarray(Chain([lambda t, x: 5.0], [[1]], [[0], [0]], 2000).sample(seed=1))[..., 0]
+    assert_law(births[:, 1], stats.poisson(5))
+    assert abs(np.corrcoef(births.T)[0, 1]) < 0.08

@@ -1,7 +1,7 @@
 """A model by position: states and transitions are numbered, and the state is [unit, state]."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,21 @@ Ends = tuple[tuple[int | None, int | None], ...]
 
 RateFunctions = Sequence[Callable[[Any, Any], Any]] | Callable[[Any, Any], Sequence[Any]]
 STATIC = {"static": True}
+
+
+def incidence_of(ends: Ends, states: int) -> np.ndarray:
+    matrix = np.zeros((states, len(ends)))
+    for column, own in enumerate(ends):
+        for row, change in zip(own, (-1, 1), strict=True):
+            if row is not None:
+                matrix[row, column] = change
+    return matrix
+
+
+def words_for(levels: Mapping[str, Sequence[str]], cell: int) -> list[str]:
+    """Each axis and its level, at a flat index."""
+    place = np.unravel_index(cell, tuple(map(len, levels.values())))
+    return [f"{axis} {own[index]}" for (axis, own), index in zip(levels.items(), place, strict=True)]
 
 
 class Network(ABC):
@@ -54,12 +69,7 @@ class Network(ABC):
 
     @property
     def incidence_matrix(self) -> np.ndarray:
-        matrix = np.zeros((len(self.states), len(self.flows)))
-        for column, ends in enumerate(self.ends):
-            for row, change in zip(ends, (-1, 1), strict=True):
-                if row is not None:
-                    matrix[row, column] = change
-        return matrix
+        return incidence_of(self.ends, len(self.states))
 
     def split(self, array: Array, names: Sequence[str]) -> Counts:
         """An array [..., unit, name] as an array for each name."""
@@ -79,10 +89,7 @@ class Network(ABC):
         return tuple(self.joined(rates, self.flows).T)
 
     def name_unit(self, unit: int) -> str:
-        if not self.levels:
-            return f"unit {unit}"
-        place = zip(self.levels.items(), np.unravel_index(unit, self.cells), strict=True)
-        return ", ".join(f"{axis} {levels[index]}" for (axis, levels), index in place)
+        return ", ".join(words_for(self.levels, unit)) if self.levels else f"unit {unit}"
 
     def place(self, flow: int, unit: int, time: float) -> str:
         """Where a fault is, for a message."""
@@ -137,9 +144,10 @@ class FunctionNetwork(Network):
             for name, (source, _), rate, felt in zip(
                 self.flows, self.ends, given, feels, strict=True
             ):
-                if felt and source is None:
-                    rate = past_rounding(jnp, rate, state.sum(axis=1))
-                elif felt and source is not None:
+                if source is None:
+                    rate = past_rounding(jnp, rate, state.sum(axis=1)) if felt else rate
+                    rate = jnp.broadcast_to(rate, self.cells)  # each unit has its own births
+                elif felt:
                     # Dividing by an empty unit is harmless where there is nobody to move
                     rate = jnp.where((counts[states[source]] == 0) & ~jnp.isfinite(rate), 0.0, rate)
                 table[name] = nan_unless(NON_NEGATIVE.holds, rate) if guarded else rate
