@@ -1,4 +1,5 @@
 from . import draws as draws
+from . import mcmc as mcmc
 from . import spatial as spatial
 from .api.checking import check as check
 from .api.derived import equilibrium as equilibrium
@@ -39,6 +40,7 @@ from .methods import MLE as MLE
 from .methods import NUTS as NUTS
 from .methods import PMMH as PMMH
 from .methods import Automatic as Automatic
+from .methods import Events as Events
 from .methods import LiuWest as LiuWest
 from .model.covariates import Covariate as Covariate
 from .model.latents import Latent as Latent

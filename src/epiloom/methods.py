@@ -50,6 +50,13 @@ class PMMH(Chains):
     iterations: _Draws | None = None
 
 
+class Events(Chains):
+    """Chains over the parameters and the hidden events. `warmup` fixes that of each chain."""
+
+    method: Literal["events"] = "events"
+    warmup: _Draws | None = None
+
+
 class NUTS(Method):
     """NumPyro's No-U-Turn sampler. `warmup` and `draws` are those of each chain."""
 
@@ -147,6 +154,7 @@ class LiuWest(Method):
 METHODS: dict[str, type[Method]] = {
     "auto": Automatic,
     "pmmh": PMMH,
+    "events": Events,
     "nuts": NUTS,
     "map": MAP,
     "mle": MLE,

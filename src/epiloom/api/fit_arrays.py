@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from epiloom.api.fit_events import hidden_groups
 from epiloom.api.fit_result import by_name
 from epiloom.api.inputs import Observed
 from epiloom.api.labels import SHOWN_LEVELS, Labels, statistic_names, summary_of_draws
@@ -78,12 +79,17 @@ def groups_of(
 ) -> dict[str, xr.Dataset]:
     model, posterior = observed.model, _parameters(target, estimate.coordinates)
     prior = target.random.standard_normal((1, _PRIOR_DRAWS, target.atlas.size))
-    has_particles = not (estimate.filter.is_gaussian or estimate.filter.size == 1)
+    has_particles = estimate.filter and not (
+        estimate.filter.is_gaussian or estimate.filter.size == 1
+    )
     by_row = {"ess": np.median(paths.health, axis=0)} if has_particles else {}
     by_row["mean_log_likelihood"] = np.hstack(
         [x.mean(axis=0).reshape(x.shape[1], -1) for x in paths.shown.terms.values()]
     ).sum(axis=1)
     unnamed = Labels(observed.labels.times)
+    along = _along_paths(observed, paths, len(estimate.coordinates))
+    if estimate.histories:
+        along |= hidden_groups(observed, estimate.histories, along["paths"])
     return {
         "posterior": posterior,
         "sample_stats": unnamed.dataset(estimate.statistics, _DRAWS),
@@ -93,5 +99,5 @@ def groups_of(
         "diagnostics": unnamed.dataset(by_row, ("time",)),
         "end_parameters": Labels.of_priors(model).dataset(paths.ends.parameters, ("draw",)),
         "end_state": Labels.of_state(model).dataset(paths.ends.states, ("draw",)),
-        **_along_paths(observed, paths, len(estimate.coordinates)),
+        **along,
     }

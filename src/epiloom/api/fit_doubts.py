@@ -72,7 +72,7 @@ def _of_step(target: Target, centre: np.ndarray) -> Iterator[str]:
 def _of_filter(observed: Observed, estimate: Estimate, paths: Paths) -> Iterator[str]:
     """Noise does not bias the chains of particle MCMC, whose mixing shows any harm."""
     timeline, method = observed.timeline, estimate.filter
-    if estimate.method != "pmmh" or estimate.inexact:
+    if method and (estimate.method != "pmmh" or estimate.inexact):
         health = np.median(paths.health, axis=0)
         yield from filter_doubts.of_health(
             health, method, lambda row: timeline.clock.name(timeline.times[row]), observed

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from epiloom.api.fit_events import UNDETECTED, times_table
 from epiloom.api.inputs import Observed
 from epiloom.data.series import Series
 from epiloom.data.tables import Source
@@ -40,7 +41,7 @@ def arrays_of(dataset: xr.Dataset) -> dict[str, np.ndarray]:
 
 
 def _group(name: str, meaning: str) -> Any:
-    return property(lambda fit: fit.groups[name], doc=meaning)
+    return property(lambda fit: fit.groups.get(name), doc=meaning)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,9 +51,9 @@ class Fit:
     Attributes:
         method: The engine that ran.
         account: What it did and, if it was chosen by default, why.
-        filter: The one whose likelihood it used.
+        filter: The one whose likelihood it used. The method events uses none.
         log_likelihood: Evaluated afresh at the optimum, or else at the most central draw.
-            Liu-West makes one pass only, and has none. Nor has ABC where filters fail.
+            Liu-West and events have none. Nor has ABC where filters fail.
         log_evidence: That averaged over the prior, where the engine can tell.
         revised: After an update, the times of the earlier rows that had changed.
         groups: All its arrays, as `fit.nc` holds them.
@@ -62,7 +63,7 @@ class Fit:
     method: str
     account: str
     verdict: Verdict
-    filter: Filter
+    filter: Filter | None
     seed: int
     log_likelihood: float | None
     log_evidence: float | None
@@ -80,6 +81,8 @@ class Fit:
     states = _group("states", "Means, sds and quantiles of the paths, given all the data.")
     fitted = _group("fitted", "The same of each observation's expected value.")
     predictions = _group("predictions", "The same of its new reports.")
+    events = _group("events", "With the method events: each flow since the row before, by draw.")
+    initial_state = _group("initial_state", "Its draws of that, if it is uncertain.")
 
     def __repr__(self) -> str:
         table = self.parameters.dropna(axis="columns", how="all")
@@ -115,6 +118,16 @@ class Fit:
     def ess(self) -> xr.DataArray | None:
         """How many particles were effective at each row of a usual run, if it had particles."""
         return self.groups["diagnostics"].get("ess")
+
+    @property
+    def undetected(self) -> xr.DataArray | None:
+        """With the method events: draws of the infected whom no observed flow has counted yet."""
+        return self.groups[UNDETECTED][UNDETECTED] if UNDETECTED in self.groups else None
+
+    @property
+    def event_times(self) -> pd.DataFrame | None:
+        """With the method events, in continuous time: a row for each event of each draw."""
+        return times_table(self.groups["event_times"]) if "event_times" in self.groups else None
 
     @property
     def ends(self) -> Posterior:

@@ -24,7 +24,7 @@ from epiloom.inference.target import Failure, Target
 from epiloom.methods import Automatic, Method
 from epiloom.model.model import Model
 from epiloom.numerics.loops import Progress
-from epiloom.settings import Filter
+from epiloom.settings import Filter, ParticleFilter
 
 
 def _with_settings(model: Model, method: Method | str | None, filter: Filter | str | None) -> Model:
@@ -42,16 +42,18 @@ def _identity(observed: Observed, seed: int) -> bytes:
 
 def _fitted(observed: Observed, target: Target, update: Update) -> Fit:
     estimate = engines.estimate(target)
-    likelihood = Likelihood(target, estimate.filter)
+    likelihood = Likelihood(target, estimate.filter or ParticleFilter(particles=1))
     paths = paths_of(likelihood, estimate)
     require_room_in_delays(target, paths)
     groups = groups_of(observed, target, estimate, paths)
     if estimate.run:  # one run's paths merge going back, which its smoother allows for
-        task = task_of_model(observed, target.prepared, estimate.filter)
+        task = task_of_model(observed, target.prepared, likelihood.method)
         groups |= smoothing_of(estimate.run, task)[0]._asdict()
         score = None if target.atlas.size else estimate.log_evidence
     else:
-        score = None if estimate.is_blind else likelihood.afresh(estimate.centre)
+        score = (
+            None if estimate.is_blind or estimate.histories else likelihood.afresh(estimate.centre)
+        )
     return Fit(
         method=estimate.method,
         account=estimate.account,

@@ -12,6 +12,7 @@ import xarray as xr
 
 from epiloom.api.labels import Labels
 from epiloom.data.clock import as_days, as_moments
+from epiloom.data.line_lists import read_line_list
 from epiloom.data.series import Series, Wanted, read_series
 from epiloom.data.tables import Source, read_table
 from epiloom.data.timeline import Reporting, Timeline, timeline_of_data
@@ -112,6 +113,17 @@ def _taken_from_data(observed: Observed, wanted: Mapping[str, Wanted]) -> dict[s
     return changes
 
 
+def _common_period(model: Model) -> float:
+    """That in which the events of a line list are counted."""
+    streams = reporting(model)
+    period = next(iter(streams.values())).period or 1.0
+    for name, stream in streams.items():
+        if not stream.accumulates or isinstance(period, str) or (stream.period or 1.0) != period:
+            problem = "must count events, and in the same number of days as any others"
+            raise InputError(f"observations.{name}", f"{problem}, since the data are a line list.")
+    return float(period)
+
+
 def require_draws(model: Model) -> None:
     for stream in model.resolved.structure.streams:
         if not stream.noise.draw:
@@ -138,7 +150,11 @@ def observe(model: Model, data: Source) -> Observed:
         )
         for stream, seen in zip(structure.streams, model.observations.values(), strict=True)
     }
-    observed = Observed(model, read_series(read_table(data), model.data, wanted))
+    given = read_table(data), model.data, wanted
+    if model.data.line_list:
+        observed = Observed(model, read_line_list(*given, _common_period(model), model.start))
+    else:
+        observed = Observed(model, read_series(*given))
     changes = _taken_from_data(observed, wanted)
     if not changes:
         return observed

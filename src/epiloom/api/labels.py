@@ -74,6 +74,11 @@ def summary_of_draws(draws: xr.Dataset) -> xr.Dataset:
     return xr.concat(parts, pd.Index(statistic_names(SHOWN_LEVELS), name="statistic"))
 
 
+def summary_of_chains(draws: xr.Dataset) -> xr.Dataset:
+    pooled = [draws.isel(chain=chain, drop=True) for chain in range(draws.sizes["chain"])]
+    return summary_of_draws(xr.concat(pooled, "draw"))
+
+
 def summary_table(summaries: xr.Dataset) -> pd.DataFrame:
     """A row for each variable, time and cell, and a column for each statistic."""
     statistics = list(summaries["statistic"].values)

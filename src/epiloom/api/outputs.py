@@ -5,12 +5,14 @@ import json
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from epiloom.api.filter_result import FilterResult
+from epiloom.api.fit_events import UNDETECTED, first_times
 from epiloom.api.fit_result import Fit
 from epiloom.api.forecasting import Forecast
-from epiloom.api.labels import draws_table, summary_table
+from epiloom.api.labels import draws_table, summary_of_chains, summary_table
 from epiloom.data.files import write_csv, write_text
 from epiloom.model.model import Model
 from epiloom.settings import Filter
@@ -28,6 +30,7 @@ FILES = {
 NET_FILES = ("transitions.csv", "incidence.csv")
 EQUILIBRIUM_FILE = "equilibrium.csv"
 PATHS_FILE = "paths.csv"
+HIDDEN_FILES = ("hidden_events.csv", "hidden_times.csv", "hidden_start.csv")
 CHECKPOINT_FILE = "checkpoint.db"
 
 
@@ -58,13 +61,15 @@ def write_paths(paths: xr.Dataset, folder: Path) -> None:
     write_csv(draws_table(paths), folder / PATHS_FILE)
 
 
-def _write_summary(result: FilterResult | Fit, used: Filter, folder: Path, **more: Any) -> None:
+def _write_summary(
+    result: FilterResult | Fit, used: Filter | None, folder: Path, **more: Any
+) -> None:
     summary = {
         "log_likelihood": result.log_likelihood,
         "lowest_ess": None if result.ess is None else float(result.ess.min()),
         "warnings": result.warnings,
         "seed": result.seed,
-        "filter": used.model_dump(),
+        "filter": used and used.model_dump(),
     }
     # JSON has no word for infinity, but readers take this number for it.
     text = json.dumps(summary | more, indent=2).replace("-Infinity", "-1e999", 1)
@@ -119,6 +124,25 @@ def write_fit(fit: Fit, folder: Path) -> None:
     )
     write_csv(fit.parameters, folder / "parameters.csv")
     _write_by_row(fit.states, fit.predictions, fit.groups["diagnostics"], folder)
+
+
+def write_hidden(fit: Fit, folder: Path) -> tuple[str, ...]:
+    """Whichever of `HIDDEN_FILES` the fit has."""
+    events = times = start = None
+    if fit.events is not None:
+        parts = [x for x in (fit.events, fit.groups.get(UNDETECTED)) if x is not None]
+        events = pd.concat([summary_table(summary_of_chains(x)) for x in parts])
+    if (table := fit.event_times) is not None:
+        times = first_times(table, fit.events.sizes["chain"] * fit.events.sizes["draw"])
+    if fit.initial_state is not None:
+        summary = summary_of_chains(fit.initial_state).expand_dims(time=[0])
+        start = summary_table(summary).drop(columns="time")
+    tables = {
+        k: x for k, x in zip(HIDDEN_FILES, (events, times, start), strict=True) if x is not None
+    }
+    for name, table in tables.items():
+        write_csv(table, folder / name)
+    return tuple(tables)
 
 
 def write_forecast(ahead: Forecast, folder: Path) -> None:

@@ -4,9 +4,10 @@ import xarray as xr
 
 from epiloom.api.checking import describe_data, describe_dynamics
 from epiloom.api.filter_result import FilterResult, Smoothing
+from epiloom.api.fit_events import UNDETECTED
 from epiloom.api.fit_result import Fit, by_name
 from epiloom.api.forecasting import Forecast
-from epiloom.api.labels import summary_of_draws, summary_table
+from epiloom.api.labels import summary_of_chains, summary_of_draws, summary_table
 from epiloom.model.model import Model
 from epiloom.model.structure import R_EFFECTIVE
 from epiloom.report import plots
@@ -50,6 +51,23 @@ def _hidden_parts(
     return [*parts, Part("Compartments", f"{given} Cells that stay empty are left out.", figure)]
 
 
+def _event_parts(fit: Fit) -> list[Part]:
+    """Totals over all strata, which stay readable for hundreds of units."""
+    notes = {
+        "events": ("Hidden events", "Those of each flow since the row before, in all strata."),
+        UNDETECTED: (
+            "Undetected infections",
+            "The infected whom no observed flow has counted yet.",
+        ),
+    }
+    parts = []
+    for name, (title, note) in notes.items():
+        if draws := fit.groups.get(name):
+            totals = draws.sum(set(draws.dims) - {"chain", "draw", "time"})
+            parts.append(Part(title, f"{note} {_SMOOTHED}", plots.fans(summary_of_chains(totals))))
+    return parts
+
+
 def _last_parts(model: Model, ess: xr.DataArray | None, particles: int) -> list[Part]:
     note = f"Dynamics: {describe_dynamics(model)}."
     last = Part("Model", note, table=model.flows_table(), svg=model.diagram())
@@ -85,6 +103,7 @@ def fit_report(title: str, fit: Fit, ahead: Forecast | None) -> str:
         if ahead
         else Part("Fit", f"The expected count. {_BANDS}", fit.plot()),
         *_parameter_parts(fit),
+        *_event_parts(fit),
     ]
     if fit.predictions:
         note = (
@@ -95,6 +114,6 @@ def fit_report(title: str, fit: Fit, ahead: Forecast | None) -> str:
         parts.append(Part("Predictive check", note, figure))
     future = summary_of_draws(ahead.states) if ahead else None
     parts += _hidden_parts(fit.model, fit.states, future, _SMOOTHED)
-    parts += _last_parts(fit.model, fit.ess, fit.filter.size)
+    parts += _last_parts(fit.model, fit.ess, fit.filter.size if fit.filter else 0)
     facts = [*verdict.approximations, *verdict.notes, fit.account, *describe_data(observed)]
     return render(title, facts, verdict.doubts, parts, verdict.headline)

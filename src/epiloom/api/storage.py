@@ -41,7 +41,7 @@ def save_fit(fit: Fit, path: Path) -> None:
     about = {name: getattr(fit, name) for name in _PLAIN_FIELDS} | {
         "model": fit.model.to_dict(),
         "fingerprint": fingerprint(fit.model.resolved, fit.observed.timeline.times),
-        "filter": fit.filter.model_dump(),
+        "filter": fit.filter and fit.filter.model_dump(),
         "verdict": dataclasses.asdict(fit.verdict),
         "revised": fit.revised,
         "data": fit.series.account,
@@ -80,7 +80,7 @@ def _fit_from(tree: xr.DataTree, given: Model | None) -> Fit:
     fit = Fit(
         **{name: about[name] for name in _PLAIN_FIELDS},
         verdict=Verdict(**{name: tuple(x) for name, x in about["verdict"].items()}),
-        filter=as_filter(about["filter"]),
+        filter=about["filter"] and as_filter(about["filter"]),
         revised=tuple(about["revised"]),
         groups=groups,
         series=Series(days, dated, arrays_of(groups["observed_data"]), about["data"]),

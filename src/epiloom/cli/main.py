@@ -21,7 +21,9 @@ app = typer.Typer(
 )
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A TOML model file.")]
-DataPath = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of counts.")]
+DataPath = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of the data.")
+]
 Changes = Annotated[
     list[str] | None,
     typer.Option(
@@ -35,7 +37,7 @@ Dynamics = Annotated[
 ]
 Filter = Annotated[str | None, typer.Option("--filter", help="particle, ukf, enkf or block.")]
 Method = Annotated[
-    str | None, typer.Option(help="auto, pmmh, nuts, map, mle, if2, eki, abc or liu-west.")
+    str | None, typer.Option(help="auto, pmmh, events, nuts, map, mle, if2, eki, abc or liu-west.")
 ]
 Earlier = Annotated[
     Path | None, typer.Option("--update", help="The fit.nc of earlier data, to start from.")
@@ -213,7 +215,7 @@ def _fit(
 
     names = outputs.FILES[command] + ("report.html",) * report
     checkpoint, ahead = out / outputs.CHECKPOINT_FILE, None
-    _spare_inputs(out, (*names, checkpoint.name), *paths)
+    _spare_inputs(out, (*names, *outputs.HIDDEN_FILES, checkpoint.name), *paths)
     before = epiloom.load_fit(earlier) if earlier else None
     with resumable(checkpoint), bar("Fitting") as progress:
         past = epiloom.fit(
@@ -224,6 +226,7 @@ def _fit(
             ahead = epiloom.forecast(past, seed=seed, progress=progress)
     with bar("Writing"):
         outputs.write_fit(past, out)
+        names += outputs.write_hidden(past, out)
         if ahead:
             outputs.write_forecast(ahead, out)
         if report:

@@ -24,6 +24,7 @@ class DataSettings(Section):
     where: dict[str, OneOrMore] = {}
     since: MomentField | None = None
     until: MomentField | None = None
+    line_list: bool = False
 
 
 class Wanted(NamedTuple):
@@ -65,7 +66,7 @@ def _time_column(table: Table, settings: DataSettings) -> str:
     )
 
 
-def _read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
+def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
     """A column as days, and whether it held dates."""
     text = table.text(column)
     table.refuse(column, text == "", "but every row needs a time.")
@@ -145,7 +146,7 @@ def read_series(table: Table, settings: DataSettings, wanted: Mapping[str, Wante
     if not total:
         raise InputError(table.name, "has no rows.")
     table = matching(table, settings)
-    times, dated = _read_times(table, time_column)
+    times, dated = read_times(table, time_column)
     inside = times >= _bound("since", settings.since, dated, -np.inf)
     inside &= times <= _bound("until", settings.until, dated, np.inf)
     if not inside.any():

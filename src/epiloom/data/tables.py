@@ -57,6 +57,9 @@ class Table:
             raise InputError(self.name, f"has two columns named {column!r}. Rename one.")
         return np.array([_as_text(cell) for cell in self.cells[:, found[0]]], object)
 
+    def blanks(self, column: str) -> np.ndarray:
+        return np.array([cell.lower() in _MISSING for cell in self.text(column)], bool)
+
     def refuse(self, column: str, bad: np.ndarray, problem: str) -> None:
         """Raise for the first cell of `column` that is `bad`, if any is."""
         if bad.any():
@@ -78,7 +81,7 @@ class Table:
         text = self.text(column)
         values = pd.to_numeric(text, errors="coerce").astype(float)
         bad = ~np.isfinite(values)
-        bad[bad] = [cell.lower() not in _MISSING for cell in text[bad]]
+        bad[bad] = ~self.keep(bad).blanks(column)
         self.refuse(column, bad, "which is not a plain number. Leave a missing value blank.")
         return values
 

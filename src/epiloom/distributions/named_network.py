@@ -75,6 +75,9 @@ class Positions(NamedTuple):
             tuple((None if a < 0 else int(a), None if b < 0 else int(b)) for a, b in pairs),
         )
 
+    def levels(self, structure: Structure) -> dict[str, tuple[str, ...]]:
+        return {axis: structure.levels[axis] for axis in self.units}
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -102,18 +105,27 @@ class NamedNetwork(Network):
 
     @property
     def levels(self) -> dict[str, tuple[str, ...]]:
-        return {axis: self.structure.levels[axis] for axis in self.positions.units}
+        return self.positions.levels(self.structure)
+
+    @property
+    def read_states(self) -> list[int]:
+        structure = self.structure
+        rates = [x for flow in structure.flows for x in (flow.rate, flow.scaling) if x]
+        read = structure.behind(name for rate in rates for name in rate.reads)
+        everyone = "N" in read and not structure.keeps_N
+        return [i for i, slot in enumerate(self.positions.states) if everyone or slot.whole in read]
 
     def state_of(self, counts: Counts, xp: Any) -> Any:
         """The model's own counts as [unit, state]."""
         parts = [counts[slot.whole][slot.part] for slot in self.positions.states]
         return xp.stack(parts, axis=-1).reshape(math.prod(self.cells), -1)
 
-    def _gathered(self, counts: Counts) -> Counts:
-        shape = self.structure.shape
-        wholes = {part.name: jnp.zeros(shape(part.axes)) for part in self.structure.compartments}
-        for slot in self.positions.states:
-            wholes[slot.whole] = wholes[slot.whole].at[slot.part].set(counts[slot.name])
+    def gathered(self, arrays: Counts, slots: tuple[Slot, ...]) -> Counts:
+        """The model's own arrays, from those of some states or transitions. The others are 0."""
+        structure = self.structure
+        wholes = {name: jnp.zeros(structure.shape(x)) for name, x in structure.cells_of.items()}
+        for slot in slots:
+            wholes[slot.whole] = wholes[slot.whole].at[slot.part].set(arrays[slot.name])
         return wholes
 
     def bind(self, counts: Counts, guarded: bool = True) -> tuple[Transitions, Any]:
@@ -126,9 +138,11 @@ class NamedNetwork(Network):
         def rates(time: Array, counts: Counts, known: Scope) -> Counts:
             wholes = {
                 name: jnp.broadcast_to(rate, structure.shape(structure.cells_of[name]))
-                for name, rate in own.rates(time, self._gathered(counts), known).items()
+                for name, rate in own.rates(
+                    time, self.gathered(counts, self.positions.states), known
+                ).items()
             }
             return {slot.name: wholes[slot.whole][slot.part] for slot in self.positions.flows}
 
-        known = wiring.settled(scope, self._gathered(counts))
+        known = wiring.settled(scope, self.gathered(counts, self.positions.states))
         return Transitions(transitions_between(self), rates), known

@@ -35,7 +35,10 @@ def incidence_of(ends: Ends, states: int) -> np.ndarray:
 def words_for(levels: Mapping[str, Sequence[str]], cell: int) -> list[str]:
     """Each axis and its level, at a flat index."""
     place = np.unravel_index(cell, tuple(map(len, levels.values())))
-    return [f"{axis} {own[index]}" for (axis, own), index in zip(levels.items(), place, strict=True)]
+    return [
+        f"{axis} {own[int(index)]}"
+        for (axis, own), index in zip(levels.items(), place, strict=True)
+    ]
 
 
 class Network(ABC):
@@ -62,6 +65,11 @@ class Network(ABC):
     def levels(self) -> dict[str, tuple[str, ...]] | None:
         """The labels along each dimension of `cells`, if the model has names."""
         return None
+
+    @property
+    def read_states(self) -> Sequence[int]:
+        """Those whose counts the rates may depend on."""
+        return range(len(self.states))
 
     @abstractmethod
     def bind(self, counts: Counts, guarded: bool = True) -> tuple[Transitions, Any]:
@@ -91,7 +99,7 @@ class Network(ABC):
     def name_unit(self, unit: int) -> str:
         return ", ".join(words_for(self.levels, unit)) if self.levels else f"unit {unit}"
 
-    def place(self, flow: int, unit: int, time: float) -> str:
+    def place(self, flow: int, unit: int, time: Any) -> str:
         """Where a fault is, for a message."""
         return f"transition {self.flows[flow]}, {self.name_unit(unit)}, t = {float(time):.6g}"
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from epiloom.dynamics.transitions import Counts, Transition, Transitions, add_to
 from epiloom.numerics import draws
-from epiloom.numerics.densities import count_log_mean, log_factorial_ratio, poisson_log_prob
+from epiloom.numerics.densities import count_log_mean, log_factorial_ratio
 from epiloom.numerics.keys import child
 
 
@@ -105,23 +105,31 @@ def chances(transitions: Transitions, rates: Counts, h: Array) -> tuple[Counts, 
     return leaving, staying
 
 
+def log_chances(
+    transitions: Transitions, rates: Counts, counts: Counts, moved: Counts, h: Array
+) -> list[Array]:
+    """The part of `log_prob` that reads the rates, by cell of each source and of each inflow."""
+    inflows = [flow.name for flow in transitions.flows if not flow.source]
+    terms = [count_log_mean(moved[name], h * rates[name]) - h * rates[name] for name in inflows]
+    leaving, _ = chances(transitions, rates, h)
+    for source, exits in _exits(transitions).items():
+        stayed = counts[source] - _leaving(exits, moved)
+        own = {flow.name: count_log_mean(moved[flow.name], leaving[flow.name]) for flow in exits}
+        terms.append(_leaving(exits, own) - stayed * h * _leaving(exits, rates))
+    return terms
+
+
+def log_ways(people: Array, leaving: Array) -> Array:
+    """Of choosing, in order, those who leave."""
+    stayed = people - leaving
+    return log_factorial_ratio(people, jnp.maximum(stayed, 0)) + jnp.where(stayed < 0, -jnp.inf, 0)
+
+
 def log_prob(
     transitions: Transitions, rates: Counts, counts: Counts, moved: Counts, h: Array
 ) -> Array:
     """The log-probability that `events` gives these in one step. No flow may be `prompt`."""
-    terms = [
-        poisson_log_prob(moved[f.name], h * rates[f.name])
-        for f in transitions.flows
-        if not f.source
-    ]
-    leaving, _ = chances(transitions, rates, h)
-    for source, exits in _exits(transitions).items():
-        stayed = counts[source] - _leaving(exits, moved)
-        own = {
-            name: count_log_mean(moved[name], leaving[name]) - log_factorial_ratio(moved[name])
-            for name in (flow.name for flow in exits)
-        }
-        term = log_factorial_ratio(counts[source], jnp.maximum(stayed, 0))
-        term += _leaving(exits, own) - stayed * h * _leaving(exits, rates)
-        terms.append(term + jnp.where(stayed < 0, -jnp.inf, 0))
+    terms = log_chances(transitions, rates, counts, moved, h)
+    terms += [log_ways(counts[x], _leaving(own, moved)) for x, own in _exits(transitions).items()]
+    terms += [-log_factorial_ratio(moved[flow.name]) for flow in transitions.flows]
     return functools.reduce(jnp.add, map(jnp.sum, terms), jnp.zeros(()))

@@ -1,5 +1,6 @@
 """The density of a list of events in continuous time."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -26,12 +27,18 @@ class _Row(NamedTuple):
     event: Event
 
 
-def _exposure(hazards: Afresh, book: Book, since: Array, until: Array) -> Array:
+def _exposure(hazards: Afresh, book: Book, since: Array, until: Array, by_cell: bool) -> Array:
     """The total hazard, integrated between two events."""
+
+    def total(time: Array) -> Array:
+        if by_cell:
+            return functools.reduce(jnp.add, hazards.table(book, time).values())
+        return hazards.total(book, time)
+
     if not (hazards.switches.exist or hazards.switches.drifts):
-        return hazards.total(book, since) * (until - since)
-    nothing, span = jnp.zeros(()), until - since
-    field = traced(lambda time, _: hazards.total(book, time), np.float64(0), nothing).folded()
+        return total(since) * (until - since)
+    nothing, span = jnp.zeros(jax.eval_shape(total, since).shape), until - since
+    field = traced(lambda time, _: total(time), np.float64(0), nothing).folded()
     integrate, longest = Partial(adaptive, rtol=1e-10, atol=1e-13), jnp.maximum(1, span / 1000)
     return piecewise(integrate, field, since, nothing, span, longest, even_if_smooth=True)
 
@@ -43,10 +50,12 @@ def hazards_and_exposures(
     start: Array,
     times: Array,
     events: Event,
+    by_cell: bool = False,
 ) -> tuple[Array, Array]:
     """For each row: its event's hazard, and the total hazard integrated since the row before.
 
-    Only a block of rows' states is held at once, also when differentiating.
+    That is kept apart `by_cell` if asked, for flows that all have one shape. Only a block of rows'
+    states is held at once, also when differentiating.
     """
     hazards = keeper(transitions, parameters, counts, _FEWEST_UNITS, holds=False)
     rows = len(times)
@@ -58,7 +67,7 @@ def hazards_and_exposures(
         return filled.reshape(blocks, size)
 
     def terms(book: Book, row: _Row) -> tuple[Array, Array]:
-        exposure = _exposure(hazards, book, row.since, row.until)
+        exposure = _exposure(hazards, book, row.since, row.until, by_cell)
         return hazards.of(row.event, book, row.until), exposure
 
     one_by_one = type(hazards) is not Afresh
@@ -77,4 +86,4 @@ def hazards_and_exposures(
     table = jax.tree.map(in_blocks, table, _Row(times[-1], nothing, times[-1], nothing))
     book = hazards.hold(hazards.open(counts), start)
     own, exposures = lax.scan(jax.checkpoint(block) if blocks > 1 else block, book, table)[1]
-    return own.ravel()[:rows], exposures.ravel()[:rows]
+    return own.ravel()[:rows], exposures.reshape(blocks * size, *exposures.shape[2:])[:rows]

@@ -110,9 +110,7 @@ def transitions_of(structure: Structure, count_flows: bool) -> Transitions:
 def settled(scope: Scope, counts: Counts) -> Scope:
     """The parameters of a model's transitions, from these counts on, given its latents."""
     structure = scope.structure
-    moving = {relabel.axis for flow in structure.flows for relabel in flow.relabels}
-    closed = all(flow.source and flow.target for flow in structure.flows)
-    if closed and moving.isdisjoint(structure.population_axes):  # so N is summed only once
+    if structure.keeps_N:  # so it is summed only once
         scope = scope.also({"N": scope.also(present(structure, counts))["N"].values})
     return scope.settle()
 

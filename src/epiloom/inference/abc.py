@@ -12,7 +12,7 @@ import numpy as np
 from epiloom.errors import InputError
 from epiloom.inference.charts import log_prior
 from epiloom.inference.estimate import Estimate
-from epiloom.inference.likelihood import PLAUSIBLE, Likelihood
+from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.mixtures import Mixture, fitted
 from epiloom.inference.retracing import simulated
 from epiloom.inference.target import Target
@@ -60,10 +60,6 @@ def _nearest(
     """The indices of the simulations to keep."""
     data = _features(target, {name: values[None] for name, values in target.seen.items()})
     drawn, sound = simulated(target, points, tickets)
-    if not sound.all():
-        index = np.where(sound, np.inf, np.abs(points).max(axis=1)).argmin()
-        if np.abs(points[index]).max() < PLAUSIBLE:
-            raise Likelihood(target, _ALONE).failure(points[index], tickets[index], blind=True)
     errors = _features(target, drawn) - data
     order = np.argsort(np.where(sound, np.square(errors).sum(axis=1), np.inf), kind="stable")
     if settings.distance == "learned" and errors.size:
@@ -89,15 +85,16 @@ def fit(target: Target, settings: ABC) -> Estimate:
         kept = kept[resampled(random, log_weights, settings.draws)]
         draws = points[kept]
         target.report(done + 1, settings.rounds)
+    method = _ALONE if target.is_deterministic else target.particle_filter(_PARTICLES)
     estimate = Estimate(
         "abc",
         f"{settings.rounds} × {settings.simulations:,} simulations were compared with the data.",
         points[None, kept],
-        _ALONE if target.is_deterministic else target.particle_filter(_PARTICLES),
+        method,
         inexact=("ABC matches summaries of the data, and only nearly, which widens intervals.",),
         ess=effective_size(log_weights),
     )
-    if np.isfinite(Likelihood(target, estimate.filter)(points[kept[:_TRIED]])).all():
+    if np.isfinite(Likelihood(target, method)(points[kept[:_TRIED]])).all():
         return estimate
     why = "No filter could follow the data, so paths and forecasts go on from the kept simulations."
     inexact = (*estimate.inexact, why)

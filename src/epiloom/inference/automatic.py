@@ -12,7 +12,7 @@ from epiloom.inference.effort import seconds_of
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.target import Failure, Target
-from epiloom.methods import EKI, NUTS, Automatic, LiuWest
+from epiloom.methods import EKI, NUTS, Automatic, Events, LiuWest
 from epiloom.settings import ParticleFilter, UnscentedFilter
 
 _MOST_FOR_TEMPERING, _MOST_FOR_LIU_WEST = 80, 10  # estimated numbers
@@ -73,7 +73,24 @@ def _of_state(target: Target) -> Estimate:
     return Estimate("filter", reason, np.zeros((1, 1, 0)), named, inexact=inexact, ess=np.nan)
 
 
+def _of_exact_counts(target: Target, settings: Automatic) -> Estimate | None:
+    """Particles seldom meet a count exactly, so the events are drawn instead where they can be."""
+    model = target.model
+    if "filter" in model.model_fields_set or all(
+        x.noise != "exact" for x in model.observations.values()
+    ):
+        return None
+    from epiloom.inference import events  # NumPyro takes half a second to load
+
+    if not events.can_fit(target):
+        return None
+    found = events.fit(target, Events(**settings.model_dump(exclude={"method"})))
+    return _because("Some flows are counted exactly, which particles would seldom match.", found)
+
+
 def fit(target: Target, settings: Automatic) -> Estimate:
+    if found := _of_exact_counts(target, settings):
+        return found
     if not target.atlas.size:
         return _of_state(target)
     if target.is_deterministic:

@@ -52,8 +52,12 @@ class Chart(NamedTuple):
         knot = jnp.clip(position, 0, len(_KNOTS) - 2).astype(jnp.int32)
         left, right = jnp.take(self.unbounded, knot), jnp.take(self.unbounded, knot + 1)
         unbounded = left + (position - knot) * (right - left)
-        between = self.low + (self.high - self.low) * jax.nn.sigmoid(unbounded)
-        return self._by_support(between, self.low + jnp.exp(unbounded), unbounded)
+        # The branches not taken must stay finite, or a reverse gradient would be NaN.
+        span = jnp.where(self.high < np.inf, self.high - self.low, 0)
+        above = jnp.exp(jnp.minimum(unbounded, 700))
+        return self._by_support(
+            self.low + span * jax.nn.sigmoid(unbounded), self.low + above, unbounded
+        )
 
     def coordinate(self, value: Array, value_of: ValueOf) -> Array:
         above = jnp.log(value - self.low)

@@ -35,6 +35,8 @@ def ess_and_rhat(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each column of draws shaped (chain, draw, column). One that never moves has 1 and inf."""
     from numpyro.diagnostics import gelman_rubin
 
+    if not draws.shape[2]:
+        return np.zeros(0), np.zeros(0)
     split = _halves(draws)
     bulk, tails = map(_normal_scores, (split, np.abs(split - np.median(split, axis=(0, 1)))))
     with np.errstate(all="ignore"):

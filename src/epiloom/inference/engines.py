@@ -5,7 +5,7 @@ import importlib
 from epiloom.errors import InputError
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.target import Target
-from epiloom.methods import Automatic, LiuWest
+from epiloom.methods import Automatic, Events, LiuWest
 
 _MODULES = {"auto": "automatic", "map": "optimise", "mle": "optimise", "liu-west": "liu_west"}
 
@@ -13,7 +13,7 @@ _MODULES = {"auto": "automatic", "map": "optimise", "mle": "optimise", "liu-west
 def estimate(target: Target) -> Estimate:
     """By the model's `[fit]`. An engine's module is loaded only if it is used."""
     settings = target.model.fit
-    if not target.model.priors and not isinstance(settings, Automatic | LiuWest):
+    if not target.model.priors and not isinstance(settings, Automatic | Events | LiuWest):
         problem = f"{settings.method} has nothing to estimate, since no parameter has a prior."
         raise InputError("fit.method", f"{problem} Give one a prior, or use the default method.")
     name = _MODULES.get(settings.method, settings.method)

@@ -2,11 +2,33 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from epiloom.filtering.run import Run
 from epiloom.settings import Filter
+
+
+class TimedEvents(NamedTuple):
+    lists: Any  # an `EventList` for each path
+    positions: Any  # the `Positions` that name its transitions and units
+
+
+class Histories(NamedTuple):
+    """Hidden events that were drawn with the parameters. Each array has the paths first.
+
+    Attributes:
+        draws: The positions of those along each chain.
+        flows: The events since the row before.
+        initial: The initial state, if it is uncertain.
+    """
+
+    draws: np.ndarray
+    states: dict[str, np.ndarray]
+    flows: dict[str, np.ndarray]
+    initial: dict[str, np.ndarray]
+    timed: TimedEvents | None
 
 
 @dataclass(frozen=True)
@@ -16,7 +38,7 @@ class Estimate:
     Attributes:
         account: What was done, and why.
         coordinates: Shaped (chain, draw, coordinate).
-        filter: The one whose likelihood was used.
+        filter: The one whose likelihood was used, if any.
         tickets: Of the run that each draw was accepted with, if that matters.
         inexact: Each way in which the draws differ from the posterior, beyond Monte Carlo error.
         doubts: Signs that the engine failed.
@@ -31,7 +53,7 @@ class Estimate:
     method: str
     account: str
     coordinates: np.ndarray
-    filter: Filter
+    filter: Filter | None
     tickets: np.ndarray | None = None
     inexact: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
@@ -42,6 +64,7 @@ class Estimate:
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     is_blind: bool = False
     run: Run | None = None
+    histories: Histories | None = None
 
     @cached_property
     def centre(self) -> np.ndarray:

@@ -17,6 +17,7 @@ from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.posterior import Posterior
 from epiloom.inference.retracing import Shown, lanes_for, retrace, show
+from epiloom.inference.target import Target
 from epiloom.inference.tempering import resampled
 from epiloom.numerics.batch import member, width
 from epiloom.numerics.keys import child
@@ -144,13 +145,31 @@ def _of_one_pass(likelihood: Likelihood, estimate: Estimate, count: int) -> Path
     return Paths(shown, draws, 1, ends, run.health[rows][None])
 
 
+def path_count(target: Target, more: int = 0) -> int:
+    """As many as memory allows, if each has so many numbers more."""
+    each = len(target.timeline.times) * target.width + 3 * width(target.seen) + more
+    return int(np.clip(_NUMBERS_IN_PATHS // each, _FEWEST_PATHS, _MOST_PATHS))
+
+
+def _shown_with_ends(
+    likelihood: Likelihood, coordinates: np.ndarray, states: Tree
+) -> tuple[Shown, Posterior]:
+    target, count = likelihood.target, len(coordinates)
+    view = functools.partial(show, likelihood)
+    shown, last = in_batches(view, lanes_for(target), coordinates, target.tickets(count), states)
+    order = target.random.permutation(count)
+    return shown, Posterior(target.atlas.values(coordinates[order]), member(last, order))
+
+
 def paths_of(likelihood: Likelihood, estimate: Estimate) -> Paths:
-    """As many as memory allows, by the filter that the estimate rests on."""
-    target, engine = likelihood.target, likelihood.engine
-    each = len(target.timeline.times) * target.width + 3 * width(target.seen)
-    count = int(np.clip(_NUMBERS_IN_PATHS // each, _FEWEST_PATHS, _MOST_PATHS))
+    """By the filter that the estimate rests on, unless it has its own."""
+    target, engine, count = likelihood.target, likelihood.engine, path_count(likelihood.target)
     if estimate.run:
         return _of_one_pass(likelihood, estimate, count)
+    if known := estimate.histories:
+        coordinates = np.concatenate(estimate.coordinates[:, known.draws])
+        shown, ends = _shown_with_ends(likelihood, coordinates, known.states)
+        return Paths(shown, known.draws, 1, ends, np.empty(0))
     chains, length, size = estimate.coordinates.shape
     is_smoothed = not isinstance(engine, Bootstrap | Unscented)
     fewest, seconds = _RUNS_FOR_OTHERS if estimate.tickets is None else _RUNS_FOR_CHAINS
@@ -177,9 +196,5 @@ def paths_of(likelihood: Likelihood, estimate: Estimate) -> Paths:
     own = np.where(
         sound, np.arange(len(sound)), target.random.choice(np.flatnonzero(sound), len(sound))
     )
-    repeated, states = member((repeated, hidden.states), own)
-    view = functools.partial(show, likelihood)
-    shown, last = in_batches(view, lanes_for(target), repeated, target.tickets(len(own)), states)
-    order = target.random.permutation(len(own))
-    ends = Posterior(target.atlas.values(repeated[order]), member(last, order))
+    shown, ends = _shown_with_ends(likelihood, *member((repeated, hidden.states), own))
     return Paths(shown, draws, copies, ends, hidden.health[sound], 1 - sound.mean())

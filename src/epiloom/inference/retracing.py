@@ -11,7 +11,7 @@ from jax import Array, lax
 from epiloom.dynamics.system import System
 from epiloom.filtering.run import Problem
 from epiloom.inference.charts import Atlas
-from epiloom.inference.likelihood import Likelihood, posed_at
+from epiloom.inference.likelihood import PLAUSIBLE, Likelihood, posed_at
 from epiloom.inference.target import Target
 from epiloom.numerics.batch import member
 from epiloom.numerics.keys import child
@@ -115,7 +115,10 @@ def show(
 def simulated(
     target: Target, coordinates: np.ndarray, tickets: np.ndarray
 ) -> tuple[Tree, np.ndarray]:
-    """Reports that know nothing of the data, and whether each run met no fault."""
+    """Reports that know nothing of the data, and whether each run met no fault.
+
+    A fault at plausible values stops the fit.
+    """
     single = Likelihood(target, ParticleFilter(particles=1))
 
     def reports(coordinates: np.ndarray, tickets: np.ndarray) -> Tree:
@@ -124,4 +127,8 @@ def simulated(
 
     drawn = in_batches(reports, lanes_for(target), coordinates, tickets)
     given = {name: x[:, ~np.isnan(target.seen[name])] for name, x in drawn.items()}
-    return drawn, np.all([np.isfinite(x).all(axis=1) for x in given.values()], axis=0)
+    sound = np.all([np.isfinite(x).all(axis=1) for x in given.values()], axis=0)
+    distances = np.where(sound, np.inf, np.abs(coordinates).max(axis=1, initial=0))
+    if distances[index := distances.argmin()] < PLAUSIBLE:
+        raise single.failure(coordinates[index], tickets[index], blind=True)
+    return drawn, sound

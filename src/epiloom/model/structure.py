@@ -256,6 +256,13 @@ class Structure:
         return self.compartments[0].initial.range is WHOLE
 
     @property
+    def keeps_N(self) -> bool:
+        """Whether nobody enters or leaves a stratum."""
+        moving = {relabel.axis for flow in self.flows for relabel in flow.relabels}
+        closed = all(flow.source and flow.target for flow in self.flows)
+        return closed and moving.isdisjoint(self.population_axes)
+
+    @property
     def scales_to_R0(self) -> bool:
         return any(flow.R0 for flow in self.flows)
 

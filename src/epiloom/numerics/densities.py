@@ -3,7 +3,6 @@
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln, log_ndtr
 from jax.typing import ArrayLike
@@ -13,7 +12,7 @@ from epiloom.numerics.elementary import log, log1p, polynomial
 _STIRLING_FROM = 1e3
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 # log Γ(x) less (x - 1/2) log x - x, for the whole numbers at which that series is not exact.
-_STIRLING_TABLE = np.array([math.lgamma(x) - (x - 0.5) * math.log(x) + x for x in range(1, 17)])
+_STIRLING_TABLE = {x: math.lgamma(x) - (x - 0.5) * math.log(x) + x for x in range(1, 11)}
 
 
 def count_log_mean(count: Array, mean: Array) -> Array:
@@ -46,9 +45,9 @@ def negative_binomial_log_prob(count: ArrayLike, mean: ArrayLike, dispersion: Ar
 def _stirling_rest(x: Array) -> Array:
     inverse = 1 / x
     series = math.log(2 * math.pi) / 2 + inverse * polynomial(_STIRLING_SERIES, inverse * inverse)
-    return jnp.where(
-        x > 16, series, jnp.take(_STIRLING_TABLE, x.astype(jnp.int32) - 1, mode="clip")
-    )
+    for whole, value in _STIRLING_TABLE.items():  # unlike a look-up, this is vectorised
+        series = jnp.where(x == whole, value, series)
+    return series
 
 
 def log_factorial_ratio(larger: Array, smaller: ArrayLike = 0.0) -> Array:

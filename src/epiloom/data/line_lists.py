@@ -1,0 +1,78 @@
+"""A table with a row for each person and a column of times for each event, as counts."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from epiloom.data.clock import TOLERANCE, Clock, Moment, as_days
+from epiloom.data.series import DataSettings, Series, Wanted, matching, read_times
+from epiloom.data.tables import Table
+from epiloom.data.timeline import require_few_steps
+from epiloom.errors import InputError, counted
+
+MOST_COUNTS = 100_000_000
+
+
+def read_line_list(
+    table: Table,
+    settings: DataSettings,
+    wanted: Mapping[str, Wanted],
+    period: float,
+    start: Moment | None,
+) -> Series:
+    """Counts in each `period` back from `until`, as far as `since`, the start or the first event."""
+    if settings.until is None:
+        raise InputError(
+            "data.until",
+            "is needed, since a line list does not show when its recording ended. Give the last "
+            "time at which an event would have been listed.",
+        )
+    total, table, dated = (
+        len(table),
+        matching(table, settings),
+        not isinstance(settings.until, float),
+    )
+    until, events = as_days("data.until", settings.until, dated), {}
+    for name, one in wanted.items():
+        column = settings.columns.get(one.column, one.column)
+        people = table.keep(~table.blanks(column))
+        times, has_dates = read_times(people, column) if len(people) else (np.zeros(0), dated)
+        as_days("data.until", settings.until, has_dates)
+        events[name] = column, people, np.floor((until - times + TOLERANCE) / period)
+
+    reaches = []  # how many periods there are room for
+    if settings.since is not None:
+        reaches.append((until - as_days("data.since", settings.since, dated)) / period + 1)
+    if start is not None:
+        reaches.append((until - as_days("start", start, dated)) / period)
+    earliest = max(ages.max(initial=-1) for _, _, ages in events.values()) + 1
+    rows = int(min(reaches, default=earliest) + TOLERANCE)
+    if rows < 1:
+        raise InputError("data.until", "leaves no period to count events in. Make it later.")
+    require_few_steps(rows)
+
+    values, kept = {}, 0
+    for name, (column, people, ages) in events.items():
+        if settings.since is None:
+            opens = Clock(0.0 if dated else None).name(until - rows * period)
+            advice = "Start earlier, or leave such events to the initial state with [data] since."
+            people.refuse(column, ages >= rows, f"but counting starts after {opens}. {advice}")
+        inside, levels = (ages >= 0) & (ages < rows), wanted[name].levels
+        if rows * np.prod([len(x) for x in levels.values()]) > MOST_COUNTS:
+            raise InputError(
+                table.name, f"would give over {MOST_COUNTS:,} counts. Use a longer period."
+            )
+        people = people.keep(inside)
+        cells = [
+            people.indices(settings.columns.get(a, a), x, f"level of {a}")
+            for a, x in levels.items()
+        ]
+        values[name] = np.zeros((rows, *map(len, levels.values())))
+        np.add.at(values[name], (rows - 1 - ages[inside].astype(int), *cells), 1)
+        kept += len(people)
+    listed = sum(len(people) for _, people, _ in events.values())
+    account = (
+        f"{kept:,} of {counted(listed, 'event')} in {len(table):,} of {total:,} rows of the line list "
+        f"{table.name}, counted every {period:g} d"
+    )
+    return Series(until - period * np.arange(rows)[::-1], dated, values, account)

@@ -1,0 +1,133 @@
+"""`sample`: draws from any density, by any kernel."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from epiloom.distributions.checks import COUNT, as_floats, as_size, require
+from epiloom.distributions.events import EventList
+from epiloom.errors import InputError, require_known
+from epiloom.mcmc import chains as running
+from epiloom.mcmc.density import Density, Position, Target
+from epiloom.mcmc.kernel import Kernel, acceptance
+from epiloom.mcmc.ledger import Ledger
+from epiloom.numerics.batch import member, width
+from epiloom.numerics.keys import child, seed_key
+from epiloom.numerics.loops import Progress, require_room
+from epiloom.numerics.threads import joined, side_by_side, stacked
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Attributes:
+    parts: Each part of the position, over (chain, draw, ...). `draws[name]` gives one.
+    acceptance: The share of each kernel's proposals that were accepted after the warm-up.
+    last: Where each chain ended, to go on from.
+    """
+
+    parts: dict[str, Any]
+    acceptance: dict[str, float]
+    last: list[Position]
+
+    def __getitem__(self, name: str) -> Any:
+        require_known("draws", "part", [name], self.parts)
+        return self.parts[name]
+
+
+def checked_history(name: str, ledger: Ledger, value: Any) -> Any:
+    flows, steps, units = ledger.shape
+    if not ledger.has_times:
+        if (events := as_floats(name, value)).shape != (steps, units, flows):
+            problem = f"has the shape {events.shape}, but needs {(steps, units, flows)}"
+            raise InputError(name, f"{problem}: steps, units and transitions.")
+
+        def place(step: int, unit: int, flow: int) -> str:
+            return f"{name}, {ledger.network.place(flow, unit, ledger.edges[step])}"
+
+        require(events, COUNT, place)
+        return events
+    if not isinstance(value, EventList) or value.ndim != 1 or value.truncated:
+        raise InputError(name, "should be one EventList that is not truncated.")
+    order = np.argsort(value.time, kind="stable")
+    return running.with_rows(EventList(*(np.asarray(x)[order] for x in value)), len(order), flows)
+
+
+def _checked(density: Target, position: Any) -> Position:
+    if not isinstance(position, Mapping):
+        raise InputError("position", f"should be a dictionary of parts, but is {position!r:.60}.")
+    parts: Position = {
+        k: x if isinstance(x, EventList) else np.asarray(x) for k, x in position.items()
+    }
+    ledgers = density.ledgers(parts)
+    require_known("events", "part", ledgers, parts)
+    parts |= {name: checked_history(name, x, parts[name]) for name, x in ledgers.items()}
+    for name in parts.keys() - ledgers.keys():
+        support = density.support(name, parts)
+        if not np.all(support(parts[name])):
+            raise InputError(f"position, {name}", f"lies outside its support, {support}.")
+        parts[name] = parts[name].astype(int if support.is_discrete else float)
+    if not np.isfinite(found := running.score(density, parts)):
+        advice = " Events must be possible, as those of feasible_events are." * bool(ledgers)
+        raise InputError(
+            "position", f"has the log density {found}. Start where it is finite.{advice}"
+        )
+    return parts
+
+
+def sample(
+    kernel: Kernel,
+    density: Target | Callable[[Position], Any],
+    position: Position | Sequence[Position],
+    *,
+    warmup: int = 500,
+    draws: int = 1000,
+    thin: int = 1,
+    chains: int = 4,
+    keep: Sequence[str] | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Draws:
+    """Run chains from one position, or one from each of a list.
+
+    Kernels tune themselves for `warmup` steps, and then never again. Each draw is `thin` steps after
+    the last, and holds the parts that `keep` names, by default all.
+    """
+    if not isinstance(kernel, Kernel):
+        raise InputError("kernel", f"should be a Kernel, such as RandomWalk, not {kernel!r:.60}.")
+    target = density if isinstance(density, Target) else Density(density)
+    draws, thin = as_size("draws", draws), as_size("thin", thin)
+    several = isinstance(position, list | tuple)
+    starts = [_checked(target, one) for one in (position if several else [position])]
+    starts *= 1 if several else as_size("chains", chains)
+    names = list(starts[0]) if keep is None else [keep] if isinstance(keep, str) else keep
+    require_known("keep", "part", names, starts[0])
+    numbers = len(starts) * draws * width([starts[0][name] for name in names])
+    require_room("draws", numbers, "Keep fewer parts or draws.")
+    lists = {k: x.shape[0] for k, x in target.ledgers(starts[0]).items() if x.has_times}
+
+    key = seed_key(seed, "mcmc")
+    keys = [child(key, number) for number in range(len(starts))]
+    states = side_by_side(functools.partial(running.begun, kernel, target), keys, starts)
+    warm = -(-as_size("warmup", warmup) // running.BATCH) if warmup else 0
+    total, batches = warm - (-draws // running.BATCH), []
+    for done in range(total):
+        for name, flows in lists.items():
+            states = running.with_room(states, name, flows)
+        given = kernel, running.everything, target, 1 if done < warm else thin, done < warm
+        states, found = map(
+            list,
+            zip(*side_by_side(functools.partial(running.advanced, *given), states), strict=True),
+        )
+        if done >= warm:
+            batches.append(stacked([{name: one[name] for name in names} for one in found], axis=1))
+        if progress:
+            progress(done + 1, total)
+    for name in lists.keys() & names:
+        rows = batches[-1][name].shape[-1]
+        batches = [x | {name: running.with_rows(x[name], rows, lists[name])} for x in batches]
+    parts = jax.tree.map(lambda x: x.swapaxes(0, 1), member(joined(batches), slice(draws)))
+    return Draws(parts, acceptance([x.tuning for x in states]), [x.position for x in states])
