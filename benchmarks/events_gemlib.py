@@ -11,6 +11,7 @@ import numpy as np
 from gemlib import mcmc
 from gemlib.distributions import DiscreteTimeStateTransitionModel
 
+MOVES = 200_000
 INCIDENCE = np.array([[-1.0, 0], [1, -1], [0, 1]])
 
 
@@ -40,7 +41,7 @@ def main(given):
         kernel = mcmc.MwgStep(mcmc.adaptive_rwmh(), "log_betas")
         kernel >>= rounds * (on_events(move) >> on_events(occult))
         first = Position(jnp.log(jnp.array([0.1, 0.01])), jnp.asarray(start))
-        return lambda key: mcmc.mcmc(given["iterations"], kernel, log_density, first, key)[0][0]
+        return lambda key: mcmc.mcmc(MOVES // rounds, kernel, log_density, first, key)[0][0]
 
     for tuning in given["tunings"]:
         began, key = time.perf_counter(), jax.random.key(given["seed"])

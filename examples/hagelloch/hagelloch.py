@@ -9,9 +9,7 @@ import epiloom
 
 # Medians of the priors. Rates are per day and, but for `outside`, per infectious child.
 MEDIANS = {"outside": 1e-3, "household": 0.03, "school": 0.03, "village": 0.003, "metres": 50.0}
-CONTACT = (
-    "household * same_home + school * same_class + village * (1 - same_home) * exp(-d / metres)"
-)
+CONTACT = "where(same_home, household, village * exp(-d / metres)) + school * same_class"
 
 
 def line_list(children):
@@ -24,7 +22,7 @@ def line_list(children):
     return pd.DataFrame({"child": children["case_ID"], "onsets": prodrome - day, "removals": ends})
 
 
-def village(children):
+def village(children, stages=3):
     def alike(column):
         values = children[column].to_numpy()
         return {"axes": ["child", "child"], "values": (values[:, None] == values) & (values > 0)}
@@ -39,7 +37,7 @@ def village(children):
         dynamics="continuous",
         start="1861-10-10",
         strata={"child": {"levels": children["case_ID"].astype(str)}},
-        stages={"E": {"count": 3, "mean": 9}},
+        stages={"E": {"count": stages, "mean": 9}},
         arrays={"same_home": alike("family_ID"), "same_class": alike("class")},  # 0 is no class
         distances={"d": {"axis": "child", "geometry": "planar", "coordinates": places}},
         parameters={name: about(x) | {"value": x} for name, x in MEDIANS.items()},

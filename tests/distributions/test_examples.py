@@ -31,28 +31,39 @@ def test_three_units_draws_the_epidemics_of_an_independent_simulator(tmp_path, m
 
 def test_hagellochs_likelihood_is_the_classical_sum_over_pairs(line_list):
     example, children = runpy.run_path(HAGELLOCH), pd.read_csv(line_list)
-    infected, onset, removed = example["histories"](children).to_numpy().clip(0).T
+    dates, random = example["line_list"](children), np.random.default_rng(0)
+    onset, removed = (
+        (dates[name] - pd.Timestamp("1861-10-10")).dt.days.to_numpy() - random.random(len(dates))
+        for name in ("onsets", "removals")
+    )
+    infected = onset - 9
     home, grade, x, y = (
         children[name].to_numpy() for name in ["family_ID", "class", "x_loc", "y_loc"]
     )
-    distance = np.hypot(x[:, None] - x, y[:, None] - y)
-    pair = 0.2 * (home[:, None] == home) + 0.02 * (grade[:, None] == grade) * (grade > 0)
-    pair += 0.004 * np.exp(-distance / 90)
+    nearby = 0.004 * np.exp(-np.hypot(x[:, None] - x, y[:, None] - y) / 90)
+    pair = np.where(home[:, None] == home, 0.2, nearby)
+    pair += 0.02 * (grade[:, None] == grade) * (grade > 0)
     at = infected[:, None]
     pressure = 0.002 + (pair * ((onset < at) & (at < removed))).sum(axis=1)
     escaped = 0.002 * at.sum() + (pair * (np.minimum(at, removed) - np.minimum(at, onset))).sum()
-    expected = np.log(pressure[infected > 0]).sum() - escaped
+    expected = np.log(pressure).sum() - escaped
     for since, until, mean in [(infected, onset, 9), (onset, removed, 8)]:
-        expected -= (until > 0).sum() * np.log(mean) + (until - since).sum() / mean
+        expected -= len(dates) * np.log(mean) + (until - since).sum() / mean
 
-    model, events = example["outbreak"](line_list)
     values = {"outside": 0.002, "household": 0.2, "school": 0.02, "village": 0.004, "metres": 90}
-    assert float(epiloom.as_distribution(model, values).log_prob(events)) == pytest.approx(expected)
+    law = epiloom.as_distribution(example["village"](children, stages=1), values)
+    times = dates[["child"]].assign(infection=infected, onset=onset, removal=removed)
+    events = law.from_dataframe(times.melt("child", var_name="flow", value_name="time"))
+    assert float(law.log_prob(events)) == pytest.approx(expected)
 
 
 @pytest.mark.slow
-def test_hagelloch_is_fitted(line_list, monkeypatch):
+def test_hagelloch_is_fitted_with_hidden_infection_times(line_list, monkeypatch):
     monkeypatch.setattr(sys, "argv", [HAGELLOCH, str(line_list)])
-    table = runpy.run_path(HAGELLOCH, run_name="__main__")["table"].astype(float)
-    assert (table["r_hat"] < 1.05).all()
-    assert table.loc["household", "5.0%"] > table.loc["school", "95.0%"]
+    example = runpy.run_path(HAGELLOCH, run_name="__main__")
+    table = example["fit"].parameters.set_index("name")
+    assert example["fit"].verdict.trusted
+    assert table.loc["household", "q0.025"] > table.loc["school", "q0.975"]
+    dates = example["line_list"](example["children"]).astype({"child": str}).set_index("child")
+    waits = (dates["onsets"] - example["by_child"][0.5]).dt.days
+    assert 6 <= waits.median() <= 11

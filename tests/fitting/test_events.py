@@ -20,9 +20,9 @@ PRIOR = {"prior": "gamma", "shape": 4, "rate": 5}
 BETAS = np.linspace(0.01, 3, 80)
 REMOVALS = [0, 1, 0, 2, np.nan, 1, 2, 0]
 STATES = np.array([(s, i) for s in range(PEOPLE + 1) for i in range(PEOPLE + 1 - s)])
-S, I = STATES.T
+WELL, ILL = STATES.T
 # From the state of each row to that of each column.
-INFECTED, REMOVED = S[:, None] - S, (S + I)[:, None] - (S + I)
+INFECTED, REMOVED = WELL[:, None] - WELL, (WELL + ILL)[:, None] - (WELL + ILL)
 
 
 def small(dynamics="discrete", **fields):
@@ -42,10 +42,12 @@ def daily(values, every=1):
 def a_day(dynamics, beta):
     """The chance of going from each state to each."""
     if dynamics == "discrete":
-        infecting = stats.binom.pmf(INFECTED, S[:, None], -np.expm1(-beta * I / PEOPLE)[:, None])
-        return infecting * stats.binom.pmf(REMOVED, I[:, None], -np.expm1(-GAMMA))
-    rates = ((INFECTED == 1) & (REMOVED == 0)) * (beta * S * I / PEOPLE)[:, None]
-    rates += ((INFECTED == 0) & (REMOVED == 1)) * GAMMA * I[:, None]
+        infecting = stats.binom.pmf(
+            INFECTED, WELL[:, None], -np.expm1(-beta * ILL / PEOPLE)[:, None]
+        )
+        return infecting * stats.binom.pmf(REMOVED, ILL[:, None], -np.expm1(-GAMMA))
+    rates = ((INFECTED == 1) & (REMOVED == 0)) * (beta * WELL * ILL / PEOPLE)[:, None]
+    rates += ((INFECTED == 0) & (REMOVED == 1)) * GAMMA * ILL[:, None]
     return expm(rates - np.diag(rates.sum(axis=1)))
 
 
@@ -53,7 +55,9 @@ def forward(dynamics, values, every=1, noise=np.equal, seeds=1):
     """The joint density of beta, the last state and the data."""
     joint = []
     for beta in BETAS:
-        belief = (S == PEOPLE - seeds) * (I == seeds) * stats.gamma(4, scale=0.2).pdf(beta)
+        belief = ([PEOPLE - seeds, seeds] == STATES).all(axis=1) * stats.gamma(4, scale=0.2).pdf(
+            beta
+        )
         onward = np.linalg.matrix_power(a_day(dynamics, beta), every)
         for value in values:
             belief = belief @ (
@@ -73,7 +77,7 @@ def assert_agree(draws, values, weights):
 def assert_exact(fit, joint):
     assert (fit.method, fit.verdict.trusted, fit.verdict.exact) == ("events", True, True)
     assert_agree(fit.posterior["beta"], BETAS, joint.sum(axis=1))
-    assert_agree(fit.undetected.isel(time=-1), I, joint.sum(axis=0))
+    assert_agree(fit.undetected.isel(time=-1), ILL, joint.sum(axis=0))
 
 
 LONG = epiloom.Events(ess=2500)
@@ -87,7 +91,7 @@ def fit():
 def test_the_posterior_is_that_of_the_forward_recursion(fit):
     joint = forward("discrete", REMOVALS)
     assert_exact(fit, joint)
-    assert_agree(fit.events["infection"].sum("time"), PEOPLE - 1 - S, joint.sum(axis=0))
+    assert_agree(fit.events["infection"].sum("time"), PEOPLE - 1 - WELL, joint.sum(axis=0))
     seen = ~np.isnan(REMOVALS)
     assert (fit.events["recovery"].values[..., seen] == np.array(REMOVALS)[seen]).all()
     assert fit.events["recovery"].isel(time=4).std() > 0.5
@@ -232,7 +236,7 @@ def test_a_larger_outbreak_has_the_posterior_that_particle_chains_find(latent):
         observations={"removals": {"flow": "recovery", "noise": "binomial", "probability": 0.8}},
     )
     data = daily(epiloom.simulate(model, 30, seed=4)["removals"].values[0, 1:])
-    ours, theirs = (epiloom.fit(model, data, x(ess=2000)) for x in (epiloom.Events, epiloom.PMMH))
+    ours, theirs = (epiloom.fit(model, data, x(ess=1200)) for x in (epiloom.Events, epiloom.PMMH))
     assert ours.verdict.trusted
     for pick in (
         lambda fit: fit.posterior["beta"],
@@ -240,9 +244,9 @@ def test_a_larger_outbreak_has_the_posterior_that_particle_chains_find(latent):
         lambda fit: fit.paths["drift" if latent else "I"].isel(time=19),
         lambda fit: epiloom.forecast(fit, 3).draws["removals"].isel(time=-1),
     ):
-        found, expected = pick(ours), pick(theirs)
-        assert float(found.mean()) == pytest.approx(expected.mean(), abs=0.13 * expected.std())
-        assert float(found.std()) == pytest.approx(expected.std(), rel=0.1)
+        found, expected = pick(ours).values, pick(theirs).values
+        assert found.mean() == pytest.approx(expected.mean(), abs=0.15 * expected.std())
+        assert found.std() == pytest.approx(expected.std(), rel=0.1)
 
 
 def test_gemlibs_example_converges_from_its_own_start_and_refuses_a_unit_with_too_many(

@@ -20,7 +20,7 @@ def read_line_list(
     period: float,
     start: Moment | None,
 ) -> Series:
-    """Counts in each `period` back from `until`, as far as `since`, the start or the first event."""
+    """Counts by `period`, back from `until` to `since`, the start or else the first event."""
     if settings.until is None:
         raise InputError(
             "data.until",
@@ -72,7 +72,7 @@ def read_line_list(
         kept += len(people)
     listed = sum(len(people) for _, people, _ in events.values())
     account = (
-        f"{kept:,} of {counted(listed, 'event')} in {len(table):,} of {total:,} rows of the line list "
-        f"{table.name}, counted every {period:g} d"
+        f"{kept:,} of {counted(listed, 'event')} in {len(table):,} of {total:,} rows of the line "
+        f"list {table.name}, counted every {period:g} d"
     )
     return Series(until - period * np.arange(rows)[::-1], dated, values, account)

@@ -56,7 +56,7 @@ class OnEvents(Looping):
         self.hidden_in(ledger)
         usual = ledger.open(position[self.name])._replace(rows=None)
         tally = Tally(f"{type(self).__name__}({self.name}, {sorted({*self.transitions})})")
-        return Learned(usual, jnp.zeros(()), log_scales, *[jnp.zeros_like(log_scales)] * 2, tally)
+        return Learned(usual, jnp.zeros(()), log_scales, 0 * log_scales, 0 * log_scales, tally)
 
     def _taught(self, learned: Learned, history: History, adapting: Array) -> Learned:
         usual = averaged(learned.usual, history._replace(rows=None), learned.calls + 1, adapting)

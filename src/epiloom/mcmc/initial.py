@@ -74,8 +74,8 @@ class InitialState(OnEvents):
     """Changes one entry of a `part` that the initial state rests on, and the hidden events with it.
 
     Where more people start as infected, as many early infections go, or else more removals come,
-    so that later counts stay as they were. A part with a discrete support moves in whole steps, and half
-    the time another entry along its last dimension takes the opposite step.
+    so that later counts stay as they were. A part with a discrete support moves in whole steps,
+    and half the time another entry along its last dimension takes the opposite step.
 
     Attributes:
         entries: The flat indices to choose among; by default all.

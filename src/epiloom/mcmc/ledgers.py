@@ -124,7 +124,7 @@ class TimeLedger(Ledger):
         return jnp.where(summed([before + gain < 0 for before, gain in pairs]), -jnp.inf, terms)
 
     def of_rates(self, history: History, by_unit: bool) -> Array:
-        (flows, steps, units), rows = self.shape, history.rows
+        (flows, steps, _), rows = self.shape, history.rows
         used = rows.time < jnp.inf
         rows = rows._replace(
             flow=jnp.where(used, rows.flow, flows), unit=jnp.where(used, rows.unit, 0)

@@ -93,8 +93,8 @@ def sample(
 ) -> Draws:
     """Run chains from one position, or one from each of a list.
 
-    Kernels tune themselves for `warmup` steps, and then never again. Each draw is `thin` steps after
-    the last, and holds the parts that `keep` names, by default all.
+    Kernels tune themselves for `warmup` steps, and then never again. Each draw is `thin` steps
+    after the last, and holds the parts that `keep` names, by default all.
     """
     if not isinstance(kernel, Kernel):
         raise InputError("kernel", f"should be a Kernel, such as RandomWalk, not {kernel!r:.60}.")

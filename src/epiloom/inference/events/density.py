@@ -35,7 +35,7 @@ from epiloom.numerics.resampling import running_total
 from epiloom.numerics.stand_in import StandIn
 
 PARAMETERS = "parameters"
-"""Standard normal under the prior: the atlas's coordinates, any rounding, and the latents' shocks."""
+"""Standard normal in the prior: the atlas's coordinates, any rounding, and the latents' shocks."""
 
 _PENALTY = 200.0  # for each person by whom a report is missed, during the search for a start
 

@@ -13,16 +13,10 @@ from epiloom.inference.estimate import Histories, TimedEvents
 from epiloom.inference.events.density import EVENTS, ModelDensity
 from epiloom.inference.events.grid import Grid
 from epiloom.inference.events.starts import behind_initial_state
-from epiloom.inference.paths import path_count
 from epiloom.inference.retracing import lanes_for
 from epiloom.mcmc.chains import with_rows
 from epiloom.mcmc.density import Position
-from epiloom.numerics.batch import width
 from epiloom.numerics.threads import in_batches, stacked
-
-
-def most_histories(grid: Grid, position: Position) -> int:
-    return path_count(grid.target, width(position))
 
 
 @jax.jit

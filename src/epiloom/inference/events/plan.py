@@ -42,7 +42,7 @@ def _quiet(density: ModelDensity, position: Position) -> list[int]:
 
 
 def _routes_are_known(grid: Grid, counted: np.ndarray) -> bool:
-    """Whether all flows lie in line with one that is `counted` throughout, so that only times vary."""
+    """Whether all flows lie in line with one that is `counted` throughout. Only times then vary."""
     incidence = incidence_of(grid.positions.ends, len(grid.positions.states))
     links = [row != 0 for row in incidence if sorted(row[row != 0]) == [-1, 1]]
     for _ in links:

@@ -69,8 +69,9 @@ def require_events(grid: Grid) -> None:
         if len(np.unique(sums := np.concatenate(flows_of_sums))) < len(sums):
             raise InputError(
                 f"observations.{stream.name}",
-                "the method events cannot fit this: it is an exact sum over several flows, sources, "
-                f"strains or levels that people move between. Count them apart, add noise, {_ELSE}",
+                "the method events cannot fit this: it is an exact sum over several flows, "
+                "sources, strains or levels that people move between. Count them apart, add some "
+                f"noise, {_ELSE}",
             )
 
 
