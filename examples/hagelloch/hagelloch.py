@@ -22,7 +22,7 @@ def line_list(children):
     return pd.DataFrame({"child": children["case_ID"], "onsets": prodrome - day, "removals": ends})
 
 
-def village(children, stages=3):
+def village(children):
     def alike(column):
         values = children[column].to_numpy()
         return {"axes": ["child", "child"], "values": (values[:, None] == values) & (values > 0)}
@@ -37,14 +37,13 @@ def village(children, stages=3):
         dynamics="continuous",
         start="1861-10-10",
         strata={"child": {"levels": children["case_ID"].astype(str)}},
-        stages={"E": {"count": stages, "mean": 9}},
         arrays={"same_home": alike("family_ID"), "same_class": alike("class")},  # 0 is no class
         distances={"d": {"axis": "child", "geometry": "planar", "coordinates": places}},
         parameters={name: about(x) | {"value": x} for name, x in MEDIANS.items()},
         initial={"S": 1},
         flows={
             "infection": {"from": "S", "to": "E", "rate": f"outside + ({CONTACT}) @ I"},
-            "onset": {"from": "E", "to": "I"},
+            "onset": {"from": "E", "to": "I", "rate": "1 / 9"},
             "removal": {"from": "I", "to": "R", "rate": "1 / 8"},
         },
         observations={
@@ -59,7 +58,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("children", help="measles_hagelloch_1861 as a CSV file")
     children = pd.read_csv(parser.parse_args().children)
-    fit = epiloom.fit(village(children), line_list(children), epiloom.Events(ess=400))
+    fit = epiloom.fit(village(children), line_list(children), epiloom.Events(ess=400, minutes=20))
     print(fit)
     infections = fit.event_times.query("flow == 'infection'")
     by_child = infections.groupby("child")["time"].quantile([0.05, 0.5, 0.95]).unstack()

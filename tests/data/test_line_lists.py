@@ -43,7 +43,9 @@ def test_since_leaves_earlier_events_out_and_says_so():
         ({}, "data.until: is needed"),
         ({"until": "2025-01-01"}, "data.until: should be a number"),
         ({"until": 9, "start": 2}, "row 0: cases is '2', but counting starts after day 2"),
-        ({"until": 1}, "leaves no period"),
+        ({"until": 20, "start": 0, "period": 7}, "not a whole number of periods"),
+        ({"until": 1}, "lists no event by data.until"),
+        ({"until": 1, "since": 3}, "leaves no period"),
         ({"until": 9, "period": "since_previous"}, "since the data are a line list"),
     ],
 )

@@ -51,7 +51,7 @@ def test_hagellochs_likelihood_is_the_classical_sum_over_pairs(line_list):
         expected -= len(dates) * np.log(mean) + (until - since).sum() / mean
 
     values = {"outside": 0.002, "household": 0.2, "school": 0.02, "village": 0.004, "metres": 90}
-    law = epiloom.as_distribution(example["village"](children, stages=1), values)
+    law = epiloom.as_distribution(example["village"](children), values)
     times = dates[["child"]].assign(infection=infected, onset=onset, removal=removed)
     events = law.from_dataframe(times.melt("child", var_name="flow", value_name="time"))
     assert float(law.log_prob(events)) == pytest.approx(expected)
@@ -66,4 +66,4 @@ def test_hagelloch_is_fitted_with_hidden_infection_times(line_list, monkeypatch)
     assert table.loc["household", "q0.025"] > table.loc["school", "q0.975"]
     dates = example["line_list"](example["children"]).astype({"child": str}).set_index("child")
     waits = (dates["onsets"] - example["by_child"][0.5]).dt.days
-    assert 6 <= waits.median() <= 11
+    assert 3 <= waits.median() <= 11

@@ -137,7 +137,7 @@ def test_more_removals_than_people_are_refused_with_the_time(values, words):
 def test_an_infection_with_nobody_to_cause_it_is_refused():
     model, data = small(initial={"S": PEOPLE}), daily(REMOVALS)
     message = refusal(epiloom.fit, model, data, "events")
-    assert message.startswith("day ")
+    assert message.startswith("infection, day ")
     assert "nobody to cause it" in message
 
 
@@ -184,6 +184,38 @@ def test_exact_totals_over_units_give_the_enumerated_history():
     np.testing.assert_allclose(found, np.average(events, 0, chances), atol=0.035)
 
 
+@pytest.mark.slow
+def test_each_units_uncertain_size_is_found_apart():
+    size = {"prior": "lognormal", "mean": 20, "sd": 10, "per": "herd"}
+    model = small(
+        strata={"herd": {"levels": 12}},
+        parameters={"beta": 1, "gamma": GAMMA, "n": size},
+        initial={"S": "floor(n)", "I": 2},
+        observations={"removals": {"flow": "recovery", "per": "herd", "noise": "exact"}},
+    )
+    data = daily([2] * 12).merge(frame(herd=model.resolved.structure.levels["herd"]), "cross")
+    assert epiloom.fit(model, data, epiloom.Events(ess=100)).initial_state["S"].min() == 22
+
+
+@pytest.mark.slow
+def test_someone_may_go_round_a_cycle_several_times_in_a_day():
+    flows = SIR["flows"] | {"recovery": {"from": "I", "to": "S", "rate": 0.1}}
+    model = small("continuous", compartments=["S", "I"], flows=flows, initial={"S": 1, "I": 1})
+    fit = epiloom.fit(model, daily([0, 0, 3] + [0] * 37), epiloom.Events(ess=100))
+    assert (fit.events["infection"].sel(time=3) >= 1).all()
+
+
+@pytest.mark.slow
+def test_nobody_is_called_undetected_where_the_counted_share_a_compartment():
+    flows = {
+        "infection": {"from": "S", "to": "E", "by": "I", "rate": "beta"},
+        "recovery": {"from": "E", "to": "I", "rate": 0.2},
+        "missed": {"from": "E", "to": "I", "rate": 0.2},
+    }
+    model = small(compartments=["S", "E", "I"], flows=flows)
+    assert epiloom.fit(model, daily([0, 1, 2]), epiloom.Events(ess=100)).undetected is None
+
+
 def test_a_line_list_gives_infection_times_before_each_removal(tmp_path, monkeypatch):
     """Whoever is not listed, or has no date, was not removed."""
     monkeypatch.chdir(tmp_path)
@@ -207,8 +239,8 @@ def test_a_line_list_gives_infection_times_before_each_removal(tmp_path, monkeyp
     )
     assert result.exit_code == 0, result.output
     times = epiloom.load_fit("out/fit.nc").event_times.query("farm == '=b'")
-    days = (times["time"] - pd.Timestamp("2025-03-01")) / pd.Timedelta(days=1)
-    assert days[times["flow"] == "cull"].between(6, 7).all()
+    days = (times["time"] - pd.Timestamp("2025-03-02")) / pd.Timedelta(days=1)
+    assert times.query("flow == 'cull'")["time"].between("2025-03-08", "2025-03-09").all()
     grid = np.linspace(0, 7, 7001)
     culled_on_day_7 = np.exp(-0.5 * np.maximum(6 - grid, 0)) - np.exp(-0.5 * (7 - grid))
     assert_agree(days[times["flow"] == "infection"], grid, np.exp(-0.1 * grid) * culled_on_day_7)
@@ -283,3 +315,9 @@ def test_gemlibs_example_converges_from_its_own_start_and_refuses_a_unit_with_to
 def test_a_model_whose_histories_cannot_be_explored_is_refused(changes, place):
     message = refusal(epiloom.fit, small().set(changes), daily(REMOVALS), "events")
     assert message.startswith(f"{place}: the method events cannot fit this")
+
+
+def test_naming_the_method_keeps_the_settings_that_all_chains_share():
+    model = small(fit={"chains": 2, "minutes": 1})
+    assert model.set({"fit.method": "events"}).fit == epiloom.Events(chains=2, minutes=1)
+    assert model.set({"fit.method": "nuts"}).fit.chains == 4

@@ -255,3 +255,42 @@ def test_many_units_that_infect_each_other_all_move_at_once_and_keep_their_law(t
         after = after_steps(kernel, mcmc.Density(events={"z": law}), {"z": before}, 10)["z"]
         assert (after != before).any(axis=(1, 2, 3)).mean() > 0.3
         assert_frequencies(after, events, chances)
+
+
+@pytest.mark.slow
+def test_an_exit_whose_step_the_data_fix_still_changes_its_kind():
+    """The first person must leave state 1 in the first step, to infect someone in the second."""
+    rates = [lambda t, x: 0.3 * (x[:, 2] + x[:, 3]), lambda t, x: 0.4, lambda t, x: 0.1]
+    incidence = np.array([[-1, 0, 0], [1, -1, -1], [0, 1, 0], [0, 0, 1]])
+    law = epiloom.DiscreteTimeStateTransitionModel(rates, incidence, [[3, 1, 0, 0]], 3)
+    start = {"z": np.array([[[0, 1, 0]], [[1, 0, 0]], [[0, 0, 0]]])}
+    found = mcmc.sample(20 * mcmc.AddDelete("z", [1, 2]), mcmc.Density(events={"z": law}), start)
+    assert found["z"][:, :, 0, 0, 1].mean() == pytest.approx(0.8, abs=0.025)
+
+
+@pytest.mark.slow
+def test_units_with_nobody_to_spare_exchange_events():
+    law = epiloom.DiscreteTimeStateTransitionModel([lambda t, x: 0.3], [[-1]], [[3], [3]], 6)
+    start = {"z": np.eye(2)[[0, 0, 0, 1, 1, 1], :, None]}
+    found = mcmc.sample(20 * mcmc.Transfer("z", [0]), mcmc.Density(events={"z": law}), start)["z"]
+    assert (found.sum(axis=3) == 1).all()
+    np.testing.assert_allclose(found.mean(axis=(0, 1)), 0.5, atol=0.03)
+
+
+@pytest.mark.slow
+def test_a_list_grows_for_a_tail_that_the_chains_seldom_visit():
+    """The number of events is geometric, with a mean of 10."""
+
+    def arrivals(position):
+        rates = [lambda t, x: position["rate"]]
+        return epiloom.ContinuousTimeStateTransitionModel(rates, [[1]], [[0]], 1, end_time=1)
+
+    density = mcmc.Density(
+        lambda x: -x["rate"] / 10, {"z": arrivals}, {"rate": constraints.positive}
+    )
+    kernel = 3 * mcmc.RandomWalk("rate") >> 10 * mcmc.AddDelete("z", [0])
+    start = {"rate": 1.0, "z": epiloom.EventList([np.inf], [0], [0])}
+    found = mcmc.sample(kernel, density, start, draws=1000, thin=30)["z"]
+    assert ((found.time < np.inf).sum(axis=2) >= 30).mean() == pytest.approx(
+        (10 / 11) ** 30, abs=0.025
+    )

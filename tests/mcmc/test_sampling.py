@@ -136,3 +136,11 @@ def test_events_that_no_history_has_are_refused_with_their_unit_and_time():
 )
 def test_bad_input_is_refused(kernel, position, words):
     assert words in refusal(mcmc.sample, kernel, mcmc.Density(events={"z": outbreak()}), position)
+
+
+def test_a_numpyro_model_that_is_passed_bare_is_refused():
+    def joint(data=None):
+        numpyro.sample("x", distributions.Normal())
+
+    for model in (joint, lambda: joint()):
+        assert "from_numpyro" in refusal(mcmc.sample, mcmc.RandomWalk("x"), model, {"x": 0})

@@ -17,7 +17,10 @@ UNDETECTED = "undetected"
 
 
 def _undetected_compartments(model: Model) -> list[str]:
-    """Those of the infected that people can reach without passing along an observed flow."""
+    """Those of the infected that people reach without passing along an observed flow.
+
+    If some who were counted share them, counts cannot tell who is who, and there are none.
+    """
     structure = model.resolved.structure
     try:
         infection = model.resolved.infection
@@ -25,10 +28,12 @@ def _undetected_compartments(model: Model) -> list[str]:
         return []
     seen = {name for gauge in structure.gauges for name in gauge.flows}
     unseen = [x for x in structure.flows if x.flow not in seen and x.source and x.target]
-    firsts = [x.target or "" for x in unseen if x.name in infection.flows]
     barred = set(model.compartments).difference(infection.infected)
-    reached = distances(firsts, [(x.source or "", x.target or "") for x in unseen], barred)
-    return [name for name in infection.infected if name in reached]
+    edges = [(x.source or "", x.target or "") for x in unseen]
+    firsts = [x.target or "" for x in unseen if x.name in infection.flows]
+    counted = [x.target for x in structure.flows if x.flow in seen and x.target]
+    hidden, known = (distances({*x} - barred, edges, barred) for x in (firsts, counted))
+    return [] if hidden.keys() & known else [x for x in infection.infected if x in hidden]
 
 
 def _undetected(model: Model, paths: xr.Dataset) -> xr.Dataset:
@@ -46,10 +51,13 @@ def _timed(observed: Observed, timed: TimedEvents, draws: np.ndarray) -> xr.Data
     cells = np.unravel_index(unit[used], structure.shape(tuple(levels))) if levels else ()
     codes = {"flow": (flow[used], [slot.name for slot in timed.positions.flows])}
     codes |= {axis: (cell, list(levels[axis])) for axis, cell in zip(levels, cells, strict=True)}
+    clock = (
+        observed.timeline.clock
+    )  # which labels the end of a day by its date, and so its midnight
     numbers = {"chain": path // len(draws), "draw": draws[path % len(draws)]}
     return xr.Dataset(
         {name: ("event", x.astype(np.int32)) for name, x in numbers.items()}
-        | {"time": ("event", observed.timeline.clock.labels(time[used]))}
+        | {"time": ("event", clock.labels(time[used] + (clock.zero is not None)))}
         | {k: ("event", x.astype(np.int32), {"labels": own}) for k, (x, own) in codes.items()}
     )
 

@@ -121,7 +121,7 @@ class Fit:
 
     @property
     def undetected(self) -> xr.DataArray | None:
-        """With the method events: draws of the infected whom no observed flow has counted yet."""
+        """With the method events: draws of the infected who have passed along no observed flow."""
         return self.groups[UNDETECTED][UNDETECTED] if UNDETECTED in self.groups else None
 
     @property

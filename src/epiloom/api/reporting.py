@@ -57,7 +57,7 @@ def _event_parts(fit: Fit) -> list[Part]:
         "events": ("Hidden events", "Those of each flow since the row before, in all strata."),
         UNDETECTED: (
             "Undetected infections",
-            "The infected whom no observed flow has counted yet.",
+            "Those infected who have passed along no observed flow.",
         ),
     }
     parts = []
@@ -105,12 +105,13 @@ def fit_report(title: str, fit: Fit, ahead: Forecast | None) -> str:
         *_parameter_parts(fit),
         *_event_parts(fit),
     ]
-    if fit.predictions:
+    # New exact reports along the paths are the data themselves.
+    if noisy := [x for x in fit.predictions if fit.model.observations[x].noise != "exact"]:
         note = (
             "New reports that the fitted model gives for the same rows. About one real value in "
             "twenty, or fewer, should fall outside the wider band."
         )
-        figure = plots.fans(fit.predictions, observed=observed.dataset, label="new reports")
+        figure = plots.fans(fit.predictions[noisy], observed=observed.dataset, label="new reports")
         parts.append(Part("Predictive check", note, figure))
     future = summary_of_draws(ahead.states) if ahead else None
     parts += _hidden_parts(fit.model, fit.states, future, _SMOOTHED)

@@ -7,7 +7,7 @@ import numpy as np
 from epiloom.data.clock import TOLERANCE, Clock, Moment, as_days
 from epiloom.data.series import DataSettings, Series, Wanted, matching, read_times
 from epiloom.data.tables import Table
-from epiloom.data.timeline import require_few_steps
+from epiloom.data.timeline import off_grid, require_few_steps
 from epiloom.errors import InputError, counted
 
 MOST_COUNTS = 100_000_000
@@ -45,8 +45,13 @@ def read_line_list(
         reaches.append((until - as_days("data.since", settings.since, dated)) / period + 1)
     if start is not None:
         reaches.append((until - as_days("start", start, dated)) / period)
+        if settings.since is None and off_grid(np.array(reaches[-1]), 1):
+            problem = f"is not a whole number of periods of {period:g} d after the start"
+            raise InputError("data.until", f"{problem}, so the first would be lost. Change either.")
     earliest = max(ages.max(initial=-1) for _, _, ages in events.values()) + 1
     rows = int(min(reaches, default=earliest) + TOLERANCE)
+    if not (reaches or earliest):
+        raise InputError("start", f"is needed, since {table.name} lists no event by data.until.")
     if rows < 1:
         raise InputError("data.until", "leaves no period to count events in. Make it later.")
     require_few_steps(rows)

@@ -29,7 +29,7 @@ from epiloom.distributions.checks import (
     require,
 )
 from epiloom.distributions.events import NO_UNIT, EventList
-from epiloom.distributions.network import Network, RateFunctions
+from epiloom.distributions.network import Network, RateFunctions, most_events
 from epiloom.dynamics import continuous
 from epiloom.dynamics.event_density import hazards_and_exposures
 from epiloom.dynamics.hazards import Event
@@ -258,15 +258,8 @@ class ContinuousTimeStateTransitionModel(StateTransitionDistribution):
             rows *= 4
 
     def _most_events(self) -> int | None:
-        """A bound on the number of events, if there are no births and no cycles."""
-        ends, moves = self._network.ends, np.zeros(self.num_states + 1)  # the last is the outside
-        if not known(self.initial_state) or any(source is None for source, _ in ends):
-            return None
-        for _ in range(self.num_states + 1):
-            for source, target in ends:
-                moves[source] = max(moves[source], 1 + moves[-1 if target is None else target])
-        total = max(1, int(np.sum(self.initial_state @ moves[:-1])))
-        return total if moves.max() <= self.num_states else None
+        state = self.initial_state
+        return most_events(self._network.ends, state) if known(state) else None
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         """The log density of each list of events; -inf if it is impossible."""

@@ -91,7 +91,7 @@ def _network(
     numbers = {key: x for key, x in numbers.items() if key != BEGINNING} | values
     positions = Positions.of(resolved.at_start(start, checked=False))
     network = NamedNetwork(numbers, structure, positions, derived.behaviour(resolved))
-    return network, network.state_of(state, np if known(state) else jnp)
+    return network, positions.state_of(state, np if known(state) else jnp)
 
 
 def _with_parameters(stated: Structure, changed: Structure) -> Structure:

@@ -1,6 +1,5 @@
 """A named model by position: its strata are the units, and its flows the transitions."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -75,6 +74,11 @@ class Positions(NamedTuple):
             tuple((None if a < 0 else int(a), None if b < 0 else int(b)) for a, b in pairs),
         )
 
+    def state_of(self, counts: Counts, xp: Any) -> Any:
+        """The model's own counts as [unit, state]."""
+        parts = [counts[slot.whole][slot.part] for slot in self.states]
+        return xp.stack(parts, axis=-1).reshape(-1, len(parts))
+
     def levels(self, structure: Structure) -> dict[str, tuple[str, ...]]:
         return {axis: structure.levels[axis] for axis in self.units}
 
@@ -114,11 +118,6 @@ class NamedNetwork(Network):
         read = structure.behind(name for rate in rates for name in rate.reads)
         everyone = "N" in read and not structure.keeps_N
         return [i for i, slot in enumerate(self.positions.states) if everyone or slot.whole in read]
-
-    def state_of(self, counts: Counts, xp: Any) -> Any:
-        """The model's own counts as [unit, state]."""
-        parts = [counts[slot.whole][slot.part] for slot in self.positions.states]
-        return xp.stack(parts, axis=-1).reshape(math.prod(self.cells), -1)
 
     def gathered(self, arrays: Counts, slots: tuple[Slot, ...]) -> Counts:
         """The model's own arrays, from those of some states or transitions. The others are 0."""

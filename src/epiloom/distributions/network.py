@@ -32,6 +32,18 @@ def incidence_of(ends: Ends, states: int) -> np.ndarray:
     return matrix
 
 
+def most_events(ends: Ends, state: np.ndarray) -> int | None:
+    """A bound on the number of events from [unit, state], if there are no births and no cycles."""
+    states = state.shape[1]
+    moves = np.zeros(states + 1)  # the last is the outside
+    for _ in range(states + 1):
+        for source, target in ends:
+            if source is None:
+                return None
+            moves[source] = max(moves[source], 1 + moves[-1 if target is None else target])
+    return max(1, int(np.sum(state @ moves[:-1]))) if moves.max() <= states else None
+
+
 def words_for(levels: Mapping[str, Sequence[str]], cell: int) -> list[str]:
     """Each axis and its level, at a flat index."""
     place = np.unravel_index(cell, tuple(map(len, levels.values())))

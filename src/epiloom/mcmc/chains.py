@@ -1,7 +1,7 @@
 """Running a kernel: several chains side by side, a batch of draws at a time."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +10,9 @@ from jax import Array, lax
 
 from epiloom.distributions.events import NO_UNIT, EventList
 from epiloom.mcmc.density import Position, Target
-from epiloom.mcmc.kernel import Kernel, Tuning
+from epiloom.mcmc.kernel import Kernel, Tuning, tallies
 from epiloom.numerics.keys import child
-from epiloom.numerics.loops import compile_loop
+from epiloom.numerics.loops import compile_loop, require_room
 
 BATCH = 25
 Record = Callable[[Any, Position], Any]
@@ -74,13 +74,23 @@ def with_rows(events: EventList, rows: int, flows: int) -> EventList:
     )
 
 
-def with_room(chains: list[Chain], name: str, flows: int) -> list[Chain]:
-    """With longer lists of events, well before any is so full that it would refuse a proposal."""
-    lists = [chain.position[name] for chain in chains]
-    most, rows = max((x.time < np.inf).sum() for x in lists), min(x.shape[0] for x in lists)
-    if rows > (most + room_for(most)) / 2 and len({x.shape for x in lists}) == 1:
-        return chains
-    return [
-        chain._replace(position=chain.position | {name: with_rows(x, room_for(most), flows)})
-        for chain, x in zip(chains, lists, strict=True)
-    ]
+def with_enough_rows(
+    run: Callable[[list[Chain]], tuple[list[Chain], Any]],
+    chains: list[Chain],
+    flows: Mapping[str, int],
+) -> tuple[list[Chain], Any]:
+    """What a run gives with lists of any length: while one is crowded, it is repeated with longer.
+
+    `flows` has the number of transitions of each part that is a list.
+    """
+    while True:
+        later, found = run(chains)
+        if not any(tally.crowded for chain in later for tally in tallies(chain.tuning)):
+            return later, found
+        chains = [chain._replace(position=_lengthened(chain.position, flows)) for chain in chains]
+
+
+def _lengthened(position: Position, flows: Mapping[str, int]) -> Position:
+    rows = {name: room_for(1.3 * position[name].shape[0]) for name in flows}
+    require_room("events", 3 * sum(rows.values()), "Narrow the priors, or use discrete time.")
+    return position | {name: with_rows(position[name], rows[name], x) for name, x in flows.items()}

@@ -1,6 +1,7 @@
 """What kernels sample: a density over named parts, of which some may be histories of events."""
 
 import functools
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from epiloom.mcmc.ledger import Ledger
 from epiloom.mcmc.ledgers import ledger_of
 
 Position = dict[str, Any]
+_NUMPYRO = threading.RLock()  # all threads share its one stack of handlers
 
 
 class Target(ABC):
@@ -97,7 +99,10 @@ class _OfNumPyro(Target):
                 )
             return position[site["name"]]
 
-        trace = handlers.trace(handlers.substitute(self.model, substitute_fn=value_of)).get_trace()
+        with _NUMPYRO:
+            trace = handlers.trace(
+                handlers.substitute(self.model, substitute_fn=value_of)
+            ).get_trace()
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
         latent = [name for name, site in sites.items() if not site["is_observed"]]
         for name in position.keys() - set(latent):

@@ -131,8 +131,9 @@ class InitialState(OnEvents):
                 log_ratio += moved.of_counts(moved.open(there[self.name])) - ledger.of_counts(
                     history
                 )
-            valid = (later.events >= 0).all() & ledger.is_whole(later)
-            chance = valid * chance_of(new_score - score + log_ratio)
+            possible = (later.events >= 0).all() & (log_ratio > -jnp.inf)
+            crowded = possible & ledger.is_crowded(history, change.events.sum())
+            chance = (possible & ~crowded) * chance_of(new_score - score + log_ratio)
             accepted = uniform(own) < chance
             log_scale = tuned(log_scales[kind], 2 * (chance - _WANTED), turns[kind], adapting)
             return chosen(accepted, (there, new_score), (here, score)), now[1]._replace(
@@ -140,7 +141,7 @@ class InitialState(OnEvents):
                     log_scale.clip(0 if whole else -_WIDEST, _WIDEST)
                 ),
                 turns=turns.at[kind].add(adapting * 1.0),
-                tally=tally.plus(1, accepted, adapting),
+                tally=tally.plus(1, accepted, adapting, crowded),
             )
 
         first = (position, density(position)), tuning

@@ -93,24 +93,33 @@ class Looping(Kernel):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Tally:
-    """A kernel's proposals since the warm-up, without those that would have changed nothing."""
+    """A kernel's proposals since the warm-up, without those that would have changed nothing.
+
+    Attributes:
+        crowded: Whether any was ever refused because a list of events had too few rows for it.
+    """
 
     name: str = field(metadata={"static": True})
     made: Any = 0.0
     accepted: Any = 0.0
+    crowded: Any = False
 
-    def plus(self, made: Any, accepted: Any, adapting: Array) -> "Tally":
-        sums = self.made + made, self.accepted + accepted
-        return Tally(self.name, *(jnp.where(adapting, 0.0, x) for x in sums))
+    def plus(self, made: Any, accepted: Any, adapting: Array, crowded: Any = False) -> "Tally":
+        sums = (jnp.where(adapting, 0.0, x) for x in (self.made + made, self.accepted + accepted))
+        return Tally(self.name, next(sums), next(sums), self.crowded | crowded)
+
+
+def tallies(tuning: Tuning) -> list[Tally]:
+    leaves = jax.tree.leaves(tuning, is_leaf=lambda x: isinstance(x, Tally))
+    return [leaf for leaf in leaves if isinstance(leaf, Tally)]
 
 
 def acceptance(tuning: Tuning) -> dict[str, float]:
     """The share of each kind of proposal that was accepted, over any number of chains."""
     totals: dict[str, Any] = {}
-    for one in jax.tree.leaves(tuning, is_leaf=lambda x: isinstance(x, Tally)):
-        if isinstance(one, Tally):
-            made, accepted = totals.get(one.name, (0, 0))
-            totals[one.name] = made + one.made.sum(), accepted + one.accepted.sum()
+    for one in tallies(tuning):
+        made, accepted = totals.get(one.name, (0, 0))
+        totals[one.name] = made + one.made, accepted + one.accepted
     return {name: float(x[1] / x[0]) if x[0] else float("nan") for name, x in totals.items()}
 
 

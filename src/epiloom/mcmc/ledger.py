@@ -121,9 +121,9 @@ class Ledger(ABC):
     def of_rates(self, history: History, by_unit: bool) -> Array:
         """[step, unit], or [step, 1]."""
 
-    def is_whole(self, history: History) -> Any:
-        """Whether there was room for all its events."""
-        return True
+    def is_crowded(self, history: History, more: Array) -> Any:
+        """Whether it lacks room for so many more events."""
+        return False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -213,7 +213,7 @@ class Ledger(ABC):
         """That of its value. An impossible one has -inf, whatever rates would follow from it."""
         total = self.shared(history).sum() + (0 if self.has_times else self.of_counts(history))
         possible = ~((history.counts < 0).any() | (history.events < 0).any())
-        return jnp.where(possible & self.is_whole(history), total, -jnp.inf)
+        return jnp.where(possible, total, -jnp.inf)
 
     @property
     def quiet(self) -> list[int]:

@@ -115,8 +115,12 @@ class TimeLedger(Ledger):
         fresh = jnp.where(change.touched, in_lanes(later.events, units), 0)
         return later._replace(rows=self._filled(key, rows, units, jnp.maximum(fresh, 0)))
 
-    def is_whole(self, history: History) -> Any:
-        return (history.rows.time < jnp.inf).sum() == history.events.sum()
+    def is_crowded(self, history: History, more: Array) -> Any:
+        return more > (history.rows.time == jnp.inf).sum()
+
+    def log_prob(self, history: History) -> Array:
+        listed = (history.rows.time < jnp.inf).sum()  # including any that lie outside its time
+        return jnp.where(listed == history.events.sum(), super().log_prob(history), -jnp.inf)
 
     def own(self, events: Array, counts: Any) -> Array:
         terms = summed(events) * log(jnp.diff(self.edges))[:, None]

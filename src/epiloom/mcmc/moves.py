@@ -20,6 +20,7 @@ from epiloom.numerics.resampling import running_total
 
 MANY_UNITS = 8  # from which proposing in all at once repays scoring thrice
 _FAIR_SHARE = 0.2  # of the mean weight, which each size of window has besides its own
+_STRAYING = 0.2
 _FEW = 0.15  # events in a cell
 _WANTED = 0.4  # of the proposals that move several events
 
@@ -86,7 +87,10 @@ class Move(InWindows):
         first, stop = _windows(child(key, "offset"), length, steps, ledger.cuts)
         is_open = (stop == steps) & (uniform(child(key, "open")) < self.open_end / 2)
         kinds = 2 * (flow * _sizes(ledger) + size) + is_open
-        share = jnp.exp(learned.log_scales)[kinds, None]
+        # Now and then it strays from what it learned, which serves badly in the tails.
+        luck, level = uniform(child(key, "stray"), (2,))
+        share = jnp.exp(learned.log_scales)[kinds, None] * jnp.minimum(luck / _STRAYING, 1)
+        boost = jnp.where(luck < _STRAYING, (level / (1 - level)).clip(1 / 20, 20), 1)
         units = any_below(child(key, "units"), count, (steps, 1))[first]
         lanes = None if self._by_unit(ledger) else units
         events, weights = (in_lanes(x[flow], lanes) for x in (history.events, guide))
@@ -98,7 +102,7 @@ class Move(InWindows):
         paired = (ties[partner] == ties) & ((partner != jnp.arange(steps)) & ~is_open)[:, None]
         renewed = is_open[:, None] & (ties == 0)
         # Means of a few events are too noisy to steer hops by: they would hold events in place.
-        weights += jnp.where(is_open, 0, _FEW)[:, None]
+        weights = jnp.where(is_open[:, None], boost * weights, weights + _FEW)
         hopping = jnp.minimum(weights[partner] / weights, 1)
         chance = jnp.where(paired, hopping, renewed | ledger.has_times)
         leaving = draws.binomial(child(key, "leaving"), events, share * chance)

@@ -5,7 +5,8 @@ history or proves that there is none.
 """
 
 import bisect
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -16,10 +17,13 @@ from epiloom.mcmc.guessing import Reading
 
 
 class Impossible(Exception):
-    """No history gives this sum of this reading, after all the earlier ones."""
+    """Attributes:
+    units: A flag for each unit that has no history.
+    first: Finds the index of a reading, and the label of its first sum that cannot be met.
+    """
 
-    def __init__(self, reading: int, label: int) -> None:
-        self.reading, self.label = reading, label
+    def __init__(self, units: np.ndarray, first: Callable[[], tuple[int, int]]) -> None:
+        self.units, self.first = units, first
 
 
 def order_of(ends: Ends) -> np.ndarray:
@@ -98,17 +102,22 @@ class Constraints:
         )
         return None if found.x is None else np.subtract(*found.x.round().reshape(2, -1))
 
-    def _first_impossible(self, rows: np.ndarray, group: int, bounds: np.ndarray) -> int:
+    def _first_impossible(
+        self, rows: np.ndarray, group: int, bounds: np.ndarray
+    ) -> tuple[int, int]:
         first_sum = self._matrix.shape[0] - len(self._totals)
         others, sums = rows[rows < first_sum], rows[rows >= first_sum]
-        sums = sums[np.argsort(self._last_steps[sums], kind="stable")]
+        # Within a step, a count of 0 goes first, so that the blame falls on events.
+        sums = sums[np.lexsort((self._totals[sums - first_sum] > 0, self._last_steps[sums]))]
 
         def fails(last: int) -> bool:
             return (
                 self._correction(np.append(others, sums[: last + 1]), group, bounds, False) is None
             )
 
-        return sums[bisect.bisect_left(range(len(sums) - 1), True, key=fails)] - first_sum
+        return self._names[
+            sums[bisect.bisect_left(range(len(sums) - 1), True, key=fails)] - first_sum
+        ]
 
     def nearest(self, guess: np.ndarray, initial: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """From one uniform offset for each unit. Along a chain of states, rounding is enough."""
@@ -118,9 +127,13 @@ class Constraints:
         high = np.hstack([np.full(guess.size + people.size, np.inf), self._totals])
         bounds = np.stack([low, high]) - self._matrix @ so_far
         (broken,) = np.nonzero((bounds[0] > 0) | (bounds[1] < 0))
+        failed = {}
         for group in dict.fromkeys(self._row_groups[broken[np.argsort(self._last_steps[broken])]]):
             (rows,) = np.nonzero(self._row_groups == group)
             if (correction := self._correction(rows, group, bounds, True)) is None:
-                raise Impossible(*self._names[self._first_impossible(rows, group, bounds)])
-            so_far[self._column_groups == group] += correction
+                failed[group] = functools.partial(self._first_impossible, rows, group, bounds)
+            else:
+                so_far[self._column_groups == group] += correction
+        for first in failed.values():
+            raise Impossible(np.isin(self._column_groups[: len(initial)], list(failed)), first)
         return (self._events @ so_far).reshape(self.shape)

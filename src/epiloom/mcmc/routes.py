@@ -15,67 +15,15 @@ from jax import Array, lax
 from epiloom.mcmc.density import Position, Target
 from epiloom.mcmc.events import Learned, intensity
 from epiloom.mcmc.kernel import any_below
-from epiloom.mcmc.ledger import Change, History, Ledger, combined
+from epiloom.mcmc.ledger import Change, History, Ledger
+from epiloom.mcmc.walker import Walker
 from epiloom.mcmc.windows import InWindows, Proposal
 from epiloom.numerics.choice import pick
 from epiloom.numerics.densities import log_factorial_ratio
 from epiloom.numerics.elementary import log
 from epiloom.numerics.keys import child, uniform
 
-_WANTED, _MOST_LEAVING = 0.3, 0.95
-
-
-class _Route(NamedTuple):
-    """One person's way through the steps."""
-
-    states: Array  # before each step; one past the last is outside, where nothing happens
-    events: Array  # [transition, step]
-
-
-class _Walker:
-    """Follows people of one unit, by their chances of each transition in each step."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.exits, self.outside = ledger.exits, len(ledger.exits)
-        self.sources, self.targets = ledger.ends
-
-    def by_source(self, by_state: Array) -> Array:
-        return jnp.pad(by_state, [(0, 1)] + [(0, 0)] * (by_state.ndim - 1))[self.sources]
-
-    def as_found(self, events: Array, counts: Array, allowed: Array) -> Array:
-        """The chances of a person picked at random from a history, who takes no other exit."""
-        taken, others = (combined(self.exits, events * flags) for flags in (allowed, ~allowed))
-        people = jnp.maximum(counts[:, :-1] - others, taken)
-        return events * allowed / jnp.maximum(self.by_source(people), 1)
-
-    def as_usual(self, usual: History) -> Array:
-        """Those of the mean history, drawn to their overall value where it has nobody."""
-        people = self.by_source(usual.counts[:, :-1])
-        overall = (usual.events.sum((1, 2)) + 0.1) / (people.sum((1, 2)) + 1)
-        chances = (usual.events + 0.3 * overall[:, None, None]) / (people + 0.3)
-        return chances / jnp.maximum(
-            self.by_source(combined(self.exits, chances)) / _MOST_LEAVING, 1
-        )
-
-    def route(self, key: Array, chances: Array, state: Array, after: Array) -> _Route:
-        """From a state, in the steps after some one."""
-        steps = jnp.arange(chances.shape[1])
-        earlier = np.tril(self.exits.T @ self.exits, -1)
-        left = uniform(key, steps.shape) - combined(earlier, chances)
-        taken = (left > 0) & (left <= chances) & (steps > after)
-        taken &= (self.sources != self.outside)[:, None]
-        leaps = combined(self.exits * (self.targets - self.sources), taken * 1.0)
-        leaps = jnp.pad(leaps, [(0, 1), (0, 0)]).astype(jnp.int32).T
-        states = lax.scan(lambda now, leap: (now + leap[now], now), state.astype(jnp.int32), leaps)[
-            1
-        ]
-        return _Route(states, taken & (self.sources[:, None] == states))
-
-    def log_chance(self, route: _Route, chances: Array, during: Array) -> Array:
-        open_ = (self.sources[:, None] == route.states) & (route.states != self.outside)
-        staying = jnp.maximum(1 - (chances * open_).sum(axis=0), 0)
-        each = jnp.where(route.events.any(axis=0), (chances * route.events).sum(axis=0), staying)
-        return log(jnp.where(during, each, 1)).sum()
+_WANTED = 0.3
 
 
 def _cell(key: Array, weights: Array) -> tuple[Array, ...]:
@@ -113,55 +61,71 @@ class _Rerouting(InWindows):
         return Proposal(change, nothing, jnp.zeros(gain.shape[1:]).at[0, 0].set(total), nothing)
 
 
+class _Usual(NamedTuple):
+    """Each is by cell, and 0 where events are not free."""
+
+    free: Array
+    weights: Array
+    chances: Array  # for one person
+
+
 @dataclass(frozen=True)
 class AddDelete(_Rerouting):
-    """Adds a hidden event or deletes one, each half the time, whether or not there is any.
+    """Adds a hidden event or deletes one, with equal chance, whether or not there is any.
 
-    That leaves one state with a person too many and another with one too few. The first takes a
-    new route and the second gives up an old one, until they meet or time ends.
+    Where hidden transitions share a source, it may instead put one in the place of another. Each
+    leaves a state with a person too many and another with one too few. The first takes a new route
+    and the second gives up an old one, until they meet or time ends.
     """
 
-    def _guide(self, ledger: Ledger, usual: History) -> tuple[Array, Array, Array]:
+    def _guide(self, ledger: Ledger, usual: History) -> _Usual:
         free = self.hidden_in(ledger)[:, None, None] & (ledger.ties_in(None) == 0)
-        return free, intensity(usual.events) * free, _Walker(ledger).as_usual(usual) * free
+        return _Usual(free, intensity(usual.events) * free, Walker(ledger).as_usual(usual) * free)
 
     def _propose(
-        self,
-        key: Array,
-        ledger: Ledger,
-        history: History,
-        guide: tuple[Array, ...],
-        learned: Learned,
+        self, key: Array, ledger: Ledger, history: History, guide: _Usual, learned: Learned
     ) -> Proposal:
-        (free, weights, usual), walker = guide, _Walker(ledger)
-        adding, held = uniform(child(key, "adding")) < 0.5, history.events * free
-        flow, step, unit = cell = _cell(child(key, "cell"), jnp.where(adding, weights, held))
-        events, counts, free, usual = (x[..., unit] for x in (*history[:2], free, usual))
+        walker, hidden, (flows, steps, _) = Walker(ledger), self.hidden_in(ledger), ledger.shape
+        rivals = (
+            np.equal.outer(*[walker.sources] * 2)
+            & np.outer(hidden, hidden)
+            & ~np.eye(flows, dtype=bool)
+        )
+        kind = any_below(child(key, "kind"), 2 + rivals.any())
+        adding, swapping, held = kind == 0, kind == 2, history.events * guide.free
+        flow, step, unit = _cell(child(key, "cell"), jnp.where(adding, guide.weights, held))
+        events, counts, free, weights, usual = (x[..., unit] for x in (*history[:2], *guide))
+        instead = rivals * weights[:, step]  # by what is replaced, and what replaces it
+        other = jnp.where(swapping, pick(child(key, "other"), instead[flow]), flow)
+
         source, target = (jnp.take(x, flow) for x in (walker.sources, walker.targets))
-
+        surplus = jnp.where(adding | swapping, jnp.take(walker.targets, other), source)
         found = walker.as_found(events, counts, free)
-        new = walker.route(child(key, "new"), usual, jnp.where(adding, target, source), step)
+        new = walker.route(child(key, "new"), usual, surplus, step)
         old = walker.route(child(key, "old"), found, jnp.where(adding, source, target), step)
-        steps = jnp.arange(events.shape[1])
-        met = jnp.where(new.states == old.states, steps, len(steps)).min()
-        during = (steps > step) & (steps < met)
-        gain = (new.events * 1.0 - old.events) * during
+        met = jnp.where(new.states == old.states, jnp.arange(steps), steps).min()
+        during = (jnp.arange(steps) > step) & (jnp.arange(steps) < met)
+        gain = ((new.events * 1.0 - old.events) * during).at[other, step].set(1)
         gain = gain.at[flow, step].set(jnp.where(adding, 1, -1))
-        total, exists = held.sum(), jnp.where(adding, weights[cell], held[cell]) > 0
-        gain *= exists * self._people(key, learned, weights[cell])
+        exists = free[flow, step] & (adding | (events[flow, step] > 0))
+        exists &= ~swapping | (instead[flow, other] > 0)
+        gain *= exists * self._people(
+            key, learned, weights[flow, step] / 2 + weights[other, step] / 2
+        )
 
-        later = counts.at[:, 1:].add(ledger.gains(gain))
-        found_later = walker.as_found(events + gain, later, free)
+        found_later = walker.as_found(events + gain, counts.at[:, 1:].add(ledger.gains(gain)), free)
         onward = walker.log_chance(new, usual, during) + walker.log_chance(old, found, during)
         back = walker.log_chance(old, usual, during) + walker.log_chance(new, found_later, during)
-        added = log(weights[cell] / weights.sum())
-        deleted = (
-            log(held[cell] / total),
-            log((held[cell] + gain[flow, step]) / (total + gain.sum())),
+        to_add, to_delete = (
+            weights[flow, step] / guide.weights.sum(),
+            events[flow, step] / held.sum(),
         )
-        origin = jnp.where(adding, deleted[1] - added, added - deleted[0])
+        to_undo = (events + gain)[other, step] / (held.sum() + gain.sum())
+        shares = instead / instead.sum(axis=1, keepdims=True)
+        to_swap_back = to_undo * shares[other, flow] / shares[flow, other]
+        origin = lax.select_n(kind, to_undo / to_add, to_add / to_delete, to_swap_back / to_delete)
         return self._proposal(
-            ledger, unit[None], events[..., None], gain[..., None], back - onward + origin
+            ledger, unit[None], events[..., None], gain[..., None], back - onward + log(origin)
         )
 
 
@@ -169,7 +133,8 @@ class AddDelete(_Rerouting):
 class Transfer(_Rerouting):
     """Gives one person's events, from a random one on, to someone in another unit.
 
-    Every total over the units stays as it is, so it serves where only such totals are seen.
+    Half the time that unit gives one person's back, from an event of the same transition on. Every
+    total over the units stays as it is, so this serves where only such totals are seen.
     """
 
     def _guide(self, ledger: Ledger, usual: History) -> Array:
@@ -178,22 +143,40 @@ class Transfer(_Rerouting):
     def _propose(
         self, key: Array, ledger: Ledger, history: History, guide: Array, learned: Learned
     ) -> Proposal:
-        walker, hidden, (_, steps, count) = _Walker(ledger), self.hidden_in(ledger), ledger.shape
+        walker, hidden, (_, steps, count) = Walker(ledger), self.hidden_in(ledger), ledger.shape
         flow, step, giver = _cell(child(key, "cell"), history.events * hidden[:, None, None])
         units = jnp.stack([giver, (giver + 1 + any_below(child(key, "taker"), count - 1)) % count])
         events, counts, ties = (x[..., units] for x in (*history[:2], ledger.ties_in(None)))
         allowed = hidden[:, None] & (ties[..., 0] == ties[..., 1])
+        mutual = uniform(child(key, "mutual")) < 0.5
+        starts = step, jnp.where(mutual, pick(child(key, "return"), events[flow, :, 1]), step)
 
-        found = walker.as_found(events[..., 0], counts[..., 0], allowed)
-        route = walker.route(child(key, "route"), found, jnp.take(walker.targets, flow), step)
-        exists = allowed[flow, step] & (events[flow, step, 0] > 0) & (count > 1)
-        moved = (route.events * 1.0).at[flow, step].set(1)
-        moved *= exists * self._people(key, learned, guide[flow, step])
+        def found(events: Array, counts: Array, side: int) -> Array:
+            return walker.as_found(events[..., side], counts[..., side], allowed)
 
-        taken, during = events[..., 1] + moved, jnp.arange(steps) > step
-        later = walker.as_found(taken, counts[..., 1].at[:, 1:].add(ledger.gains(moved)), allowed)
-        log_ratio = walker.log_chance(route, later, during) - walker.log_chance(
-            route, found, during
+        routes = [
+            walker.route(
+                child(key, side), found(events, counts, side), jnp.take(walker.targets, flow), start
+            )
+            for side, start in enumerate(starts)
+        ]
+
+        def log_chance(events: Array, counts: Array, sides: tuple[int, int]) -> Array:
+            """Of choosing the two routes, when each lies on one of these sides."""
+            given, returned = (
+                log(events[flow, start, side])
+                + walker.log_chance(route, found(events, counts, side), jnp.arange(steps) > start)
+                for route, start, side in zip(routes, starts, sides, strict=True)
+            )
+            return given + jnp.where(mutual, returned - log(events[flow, :, 1].sum()), 0)
+
+        given, returned = (
+            (x.events * 1.0).at[flow, at].set(1) for x, at in zip(routes, starts, strict=True)
         )
-        log_ratio += log(taken[flow, step] / events[flow, step, 0])
-        return self._proposal(ledger, units, events, jnp.stack([-moved, moved], axis=2), log_ratio)
+        exists = allowed[flow, step] & allowed[flow, starts[1]] & (count > 1)
+        people = self._people(key, learned, guide[flow, step] / 2 + guide[flow, starts[1]] / 2)
+        onward = log_chance(events, counts, (0, 1))
+        moved = (given - mutual * returned) * people * (exists & (onward > -jnp.inf))
+        gain = jnp.stack([-moved, moved], axis=2)
+        back = log_chance(events + gain, counts.at[:, 1:].add(ledger.gains(gain)), (1, 0))
+        return self._proposal(ledger, units, events, gain, back - onward)

@@ -1,12 +1,14 @@
 """`sample`: draws from any density, by any kernel."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
+from numpyro import handlers
 
 from epiloom.distributions.checks import COUNT, as_floats, as_size, require
 from epiloom.distributions.events import EventList
@@ -56,9 +58,22 @@ def checked_history(name: str, ledger: Ledger, value: Any) -> Any:
     return running.with_rows(EventList(*(np.asarray(x)[order] for x in value)), len(order), flows)
 
 
+def _as_target(density: Any, position: Any) -> Target:
+    def refuse(*_: Any) -> NoReturn:
+        advice = "Pass a NumPyro model as from_numpyro(model)."
+        raise InputError("density", f"should be a function of the position. {advice}")
+
+    if isinstance(density, Target):
+        return density
+    try:
+        inspect.signature(density).bind(position)
+    except TypeError:
+        refuse()
+    handlers.substitute(density, substitute_fn=refuse)(jax.tree.map(np.asarray, position))
+    return Density(density)
+
+
 def _checked(density: Target, position: Any) -> Position:
-    if not isinstance(position, Mapping):
-        raise InputError("position", f"should be a dictionary of parts, but is {position!r:.60}.")
     parts: Position = {
         k: x if isinstance(x, EventList) else np.asarray(x) for k, x in position.items()
     }
@@ -98,29 +113,35 @@ def sample(
     """
     if not isinstance(kernel, Kernel):
         raise InputError("kernel", f"should be a Kernel, such as RandomWalk, not {kernel!r:.60}.")
-    target = density if isinstance(density, Target) else Density(density)
     draws, thin = as_size("draws", draws), as_size("thin", thin)
     several = isinstance(position, list | tuple)
-    starts = [_checked(target, one) for one in (position if several else [position])]
+    given: list[Any] = list(position) if several else [position]
+    if not given or not all(isinstance(one, Mapping) for one in given):
+        raise InputError("position", f"should be a dictionary of parts, but is {position!r:.60}.")
+    target = _as_target(density, given[0])
+    starts = [_checked(target, one) for one in given]
     starts *= 1 if several else as_size("chains", chains)
     names = list(starts[0]) if keep is None else [keep] if isinstance(keep, str) else keep
     require_known("keep", "part", names, starts[0])
     numbers = len(starts) * draws * width([starts[0][name] for name in names])
     require_room("draws", numbers, "Keep fewer parts or draws.")
     lists = {k: x.shape[0] for k, x in target.ledgers(starts[0]).items() if x.has_times}
+    for name, flows in lists.items():
+        rows = running.room_for(max((x[name].time < np.inf).sum() for x in starts))
+        starts = [x | {name: running.with_rows(x[name], rows, flows)} for x in starts]
 
-    key = seed_key(seed, "mcmc")
-    keys = [child(key, number) for number in range(len(starts))]
+    def batch(adapting: bool, chains: list[running.Chain]) -> tuple[list[running.Chain], Any]:
+        given = kernel, running.everything, target, 1 if adapting else thin, adapting
+        both = side_by_side(functools.partial(running.advanced, *given), chains)
+        return [chain for chain, _ in both], [found for _, found in both]
+
+    keys = [child(seed_key(seed, "mcmc"), number) for number in range(len(starts))]
     states = side_by_side(functools.partial(running.begun, kernel, target), keys, starts)
     warm = -(-as_size("warmup", warmup) // running.BATCH) if warmup else 0
     total, batches = warm - (-draws // running.BATCH), []
     for done in range(total):
-        for name, flows in lists.items():
-            states = running.with_room(states, name, flows)
-        given = kernel, running.everything, target, 1 if done < warm else thin, done < warm
-        states, found = map(
-            list,
-            zip(*side_by_side(functools.partial(running.advanced, *given), states), strict=True),
+        states, found = running.with_enough_rows(
+            functools.partial(batch, done < warm), states, lists
         )
         if done >= warm:
             batches.append(stacked([{name: one[name] for name in names} for one in found], axis=1))

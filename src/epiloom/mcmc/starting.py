@@ -29,16 +29,12 @@ NAME = "events"
 
 
 @jax.jit
-def guessed(
-    density: Target, position: Position, readings: Sequence[Reading]
-) -> tuple[Array, Array]:
-    """The expected events, and the initial state."""
-    ledger = density.ledger(NAME, position)
-    return guess(ledger, readings), ledger.initial
+def guessed(density: Target, position: Position, readings: Sequence[Reading]) -> Array:
+    return guess(density.ledger(NAME, position), readings)
 
 
 @jax.jit
-def _openings(density: Target, position: Position, events: Array) -> tuple[Array, Array, Array]:
+def openings(density: Target, position: Position, events: Array) -> tuple[Array, Array, Array]:
     """By cell: whether its rate is positive, whether it is free, and who is left in its source."""
     ledger = replace(density.ledger(NAME, position), floor=None)
     counts = ledger.history_of(events).counts
@@ -61,7 +57,7 @@ def caused(
     """
     events = events.copy()
     for _ in range(events.shape[1]):
-        possible, free, left = jax.device_get(_openings(density, position, events))
+        possible, free, left = jax.device_get(openings(density, position, events))
         free, left, before = free & hidden, left.copy(), events.copy()
         orphans = (events > 0) & ~possible & free
         for flow, unit in np.argwhere(orphans.any(axis=1)):
@@ -118,10 +114,12 @@ def feasible_events(
     lenient, strict, key = _Lenient(law, FLOOR), _Lenient(law, 0.0), seed_key(seed, "start")
     try:
         found = Constraints(ledger.incidence, readings, ledger.shape, None).nearest(
-            *jax.device_get((*guessed(lenient, {}, readings), uniform(key, ledger.shape[2:])))
+            *jax.device_get(
+                (guessed(lenient, {}, readings), ledger.initial, uniform(key, ledger.shape[2:]))
+            )
         )
     except Impossible as error:
-        flow, step, unit = cells[error.label - 1]
+        flow, step, unit = cells[error.first()[1] - 1]
         place = f"events, {ledger.network.place(flow, unit, ledger.edges[step])}"
         raise InputError(place, "are more than there can be people to move by then.") from None
 

@@ -53,6 +53,7 @@ class _Judged(NamedTuple):
     chances: Array
     passed: Array
     terms: Array  # by step, once those that passed are made
+    crowded: Any  # whether some of them might not fit in the history
     together: Any = 1.0  # the chance of any further check on a window
 
 
@@ -69,9 +70,7 @@ class _Trial:
         return self.ledger.after(child(self.key, "times"), self.now.history, change)
 
     def _terms(self, kept: Array) -> Array:
-        history = self.after(kept)
-        terms = self.ledger.shared(history, self.by_unit)
-        return jnp.where(self.ledger.is_whole(history), terms, -jnp.inf)
+        return self.ledger.shared(self.after(kept), self.by_unit)
 
     def judged(self, interact: bool) -> _Judged:
         """If units `interact`, a unit's own terms only sift, and the window is then judged whole.
@@ -79,18 +78,20 @@ class _Trial:
         That step's ratio has the chance of the same sifting from where it led, and so is exact.
         """
         (change, windows, log_ratios, _), totals = self.proposal, self.proposal.totals
-        by_lane = (
-            self.ledger.own_change(self.now.history, change) + log_ratios,
-            summed(change.touched),
+        own = self.ledger.own_change(self.now.history, change) + log_ratios
+        by_lane = own, summed(change.touched), summed(change.events)
+        own, touched, more = (
+            totals(x if self.by_unit else x.sum(1, keepdims=True)) for x in by_lane
         )
-        own, touched = (totals(x if self.by_unit else x.sum(1, keepdims=True)) for x in by_lane)
         made = touched > 0
         valid = made & (own > -jnp.inf)  # a negative count would spoil other units' terms
+        crowded = self.ledger.is_crowded(self.now.history, jnp.maximum(more * valid, 0).sum())
         terms = self._terms(valid)
         chances = valid * chance_of(own + totals(terms - self.now.terms))
         passed = uniform(child(self.key, "passed"), made.shape) < chances
         if not interact:
-            return _Judged(made, chances, passed, jnp.where(passed[windows], terms, self.now.terms))
+            terms = jnp.where(passed[windows], terms, self.now.terms)
+            return _Judged(made, chances, passed, terms, crowded)
         terms, mirrored = self._terms(passed), self._terms(valid & ~passed)
         back = chance_of(jnp.where(passed, -own, own) + totals(mirrored - terms))
         sifting = jnp.where(passed, back / chances, jnp.where(valid, (1 - back) / (1 - chances), 1))
@@ -98,7 +99,7 @@ class _Trial:
         together = chance_of(gains.sum(axis=1, keepdims=True))
         kept = uniform(child(self.key, "together"), together.shape) < together
         terms = jnp.where(kept[windows], terms, self.now.terms)
-        return _Judged(made, chances, passed & kept, terms, together)
+        return _Judged(made, chances, passed & kept, terms, crowded, together)
 
 
 @dataclass(frozen=True)
@@ -154,8 +155,7 @@ class InWindows(OnEvents):
         by_unit, guide = self._by_unit(ledger), self._guide(ledger, tuning.usual)
 
         def rest(history: History) -> Array:
-            others = density.without([self.name], position | {self.name: ledger.value(history)})
-            return jnp.where(ledger.is_whole(history), others, -jnp.inf)
+            return density.without([self.name], position | {self.name: ledger.value(history)})
 
         def attempt(turn: Array, carry: Any) -> Any:
             (now, others), learned = carry
@@ -165,8 +165,9 @@ class InWindows(OnEvents):
             judged = trial.judged(interact=by_unit and not self._is_quiet(ledger))
             later = trial.after(judged.passed)
             chance = chance_of((new_others := rest(later)) - others)
-            accepted = uniform(child(own, "rest")) < chance
-            tally = learned.tally.plus(judged.made.sum(), accepted * judged.passed.sum(), adapting)
+            accepted = (uniform(child(own, "rest")) < chance) & jnp.logical_not(judged.crowded)
+            made, passed = judged.made.sum(), accepted * judged.passed.sum()
+            tally = learned.tally.plus(made, passed, adapting, judged.crowded)
             retuned = functools.partial(self._retuned, learned, proposal, judged, chance)
             learned = lax.cond(adapting, retuned, lambda: learned)
             outcome = chosen(accepted, (_Scored(later, judged.terms), new_others), (now, others))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from epiloom.errors import InputError, require_known
+from epiloom.methods import METHODS, Chains
 from epiloom.model.descriptions import NAMING
 
 _SINGLE_KEYS = ("dynamics", "step", "start", "day_zero", "R_effective")
@@ -41,12 +42,19 @@ def _replaced(table: Any, path: list[str], value: Any, name: str) -> Any:
     return {**table, path[0]: _replaced(table.get(path[0], {}), path[1:], value, name)}
 
 
+def _still_meant(stated: Mapping[str, Any], method: Any, default: str) -> dict[str, Any]:
+    """Another method's keys are set aside, but for those that all kinds of chains share."""
+    kinds = (METHODS.get(str(name), object) for name in (stated.get("method", default), method))
+    shared = Chains.model_fields if all(issubclass(kind, Chains) for kind in kinds) else ()
+    return {key: value for key, value in stated.items() if key in shared}
+
+
 def with_changes(description: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `description` in which each name in `changes` has its new value."""
     for table, default in (("filter", "particle"), ("fit", "auto")):
         method, stated = changes.get(f"{table}.method"), description.get(table)
         if method and isinstance(stated, Mapping) and method != stated.get("method", default):
-            description = description | {table: {}}  # its keys were another method's
+            description = description | {table: _still_meant(stated, method, default)}
     for name, value in changes.items():
         description = _replaced(description, _path(description, name), value, name)
     return description

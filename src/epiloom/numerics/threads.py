@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -20,7 +20,14 @@ def _pool() -> ThreadPoolExecutor:
 
 def side_by_side(function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]:
     """`map`, with the results on the host. They do not depend on the number of cores."""
-    return list(_pool().map(lambda *each: jax.device_get(function(*each)), *items))
+    calls = [
+        _pool().submit(lambda own: jax.device_get(function(*own)), each)
+        for each in zip(*items, strict=True)
+    ]
+    try:
+        return [call.result() for call in calls]
+    finally:  # after an error, none may be left running into the caller's next step
+        wait([call for call in calls if not call.cancel()])
 
 
 def stacked(trees: Iterable[Any], axis: int = 0) -> Any:

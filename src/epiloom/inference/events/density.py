@@ -175,7 +175,7 @@ class Given:
         )
         self.ledger = (TimeLedger if density.has_times else StepLedger)(
             self.network,
-            self.network.state_of(self.initial, jnp),
+            density.positions.state_of(self.initial, jnp),
             density.edges,
             density.ties,
             self._reports if density.noisy else None,

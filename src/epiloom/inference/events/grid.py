@@ -9,7 +9,7 @@ import numpy as np
 
 from epiloom.data.timeline import distinct, nearest
 from epiloom.distributions.named_network import Positions
-from epiloom.distributions.network import words_for
+from epiloom.distributions.network import most_events, words_for
 from epiloom.dynamics import wiring
 from epiloom.dynamics.diffusion import fastest_exit
 from epiloom.dynamics.schedule import substeps
@@ -20,6 +20,7 @@ from epiloom.model.scope import Scope
 from epiloom.model.structure import Stream, Structure
 
 MOST_CELLS = 5_000_000  # steps × units × transitions
+_MOST_ROUNDS = 16
 _FEWEST_STEPS, _MOST_STEPS = 30, 2000  # in continuous time, unless the rows need more
 
 
@@ -49,6 +50,22 @@ class Grid:
         return Positions.of(self.target.model.resolved.at_start(self.target.timeline.origin, False))
 
     @cached_property
+    def stated_state(self) -> np.ndarray:
+        return self.positions.state_of(self.start.given, np)
+
+    @property
+    def has_quick_cycles(self) -> bool:
+        """Whether someone might make the same move twice in a step."""
+        ends = tuple(pair for pair in self.positions.ends if pair[0] is not None)
+        return self.has_times and most_events(ends, self.stated_state) is None
+
+    def _rounds(self) -> int:
+        """A start moves each person round a cycle once a step, so a row may need several steps."""
+        most = max(np.nanmax(x, initial=0) for x in self.target.seen.values())
+        fewest = max(self.stated_state.sum(axis=1).min(), 1)
+        return min(math.ceil(2 * most / fewest), _MOST_ROUNDS) if self.has_quick_cycles else 0
+
+    @cached_property
     def edges(self) -> np.ndarray:
         """In continuous time, steps are short enough that times within them hardly matter."""
         schedule, start = self.target.prepared.schedule, self.start
@@ -60,6 +77,7 @@ class Grid:
             rates = transitions.rates(start.given["t"], start.given, start)
             wanted = 2 * float(fastest_exit(transitions, rates)) * days.sum()
             parts = substeps(days, days.sum() / np.clip(wanted, _FEWEST_STEPS, _MOST_STEPS))
+            parts = np.maximum(parts, self._rounds() * (parts > 0))
             schedule = replace(schedule, steps=schedule.steps._replace(substeps=parts))
         return distinct(np.append(schedule.by_substep().steps.start, schedule.timeline.times[-1]))
 

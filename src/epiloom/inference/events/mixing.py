@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from epiloom.errors import listing
-from epiloom.inference.diagnostics import ess_and_rhat
+from epiloom.inference.diagnostics import ess_and_rhat, ess_of_spread
 from epiloom.inference.events.density import EVENTS, PARAMETERS, ModelDensity
 from epiloom.inference.events.grid import Grid
 from epiloom.inference.verdict import FEWEST_EFFECTIVE, MOST_RHAT
@@ -48,6 +48,8 @@ class Record(NamedTuple):
 
     def is_worth(self, wanted: int) -> bool:
         (ess, rhat), (ess_of_signs, rhat_of_signs) = self._mixing()
+        if len(ess):  # a long rest far out in a tail hardly shows in ranks
+            ess = np.minimum(ess, 2 * ess_of_spread(self.coordinates.swapaxes(0, 1)))
         enough = (ess >= wanted).all() and (ess_of_signs >= wanted / 2).all()
         return bool(
             enough and (rhat < _GOOD_RHAT).all() and (rhat_of_signs < _GOOD_RHAT_OF_SIGNS).all()

@@ -12,7 +12,7 @@ from epiloom.inference.events.grid import Grid
 from epiloom.inference.events.mixing import Record, recorded
 from epiloom.inference.events.plan import plan
 from epiloom.inference.events.starts import fault_in, first_positions
-from epiloom.mcmc.chains import BATCH, Chain, advanced, begun, with_room
+from epiloom.mcmc.chains import BATCH, Chain, advanced, begun, with_enough_rows
 from epiloom.mcmc.density import Position
 from epiloom.mcmc.starting import FLOOR, MOST_REPAIRS
 from epiloom.numerics.batch import member
@@ -38,9 +38,7 @@ class Running:
         self.chains: list[Chain] = jax.device_get(list(map(begin, keys, positions)))
         self.seconds, self.iterations, self.goal = chains * seconds, 0, 40 * BATCH
 
-    def _leg(self, kept: np.ndarray, thin: int, adapting: bool) -> Any:
-        if self.grid.has_times:
-            self.chains = with_room(self.chains, EVENTS, self.grid.shape[0])
+    def _leg(self, kept: np.ndarray, thin: int, adapting: bool, chains: list[Chain]) -> Any:
         batch = functools.partial(advanced, self.kernel, recorded, self.density, thin, adapting)
 
         def of_chain(chain: Chain) -> Any:
@@ -51,26 +49,28 @@ class Running:
             return chain, joined(found)
 
         # The journal knows only lists of arrays.
-        first = self.chains[0]
-        layout = jax.tree.structure((first, (Record(0, 0), first.position)))
+        layout = jax.tree.structure((chains[0], (Record(0, 0), chains[0].position)))
         leaves = self.target.journal.recall(
             "events",
-            lambda *_: jax.tree.leaves(stacked(side_by_side(of_chain, self.chains))),
-            *jax.tree.leaves(stacked(self.chains)),
+            lambda *_: jax.tree.leaves(stacked(side_by_side(of_chain, chains))),
+            *jax.tree.leaves(stacked(chains)),
             np.append(kept, [thin, adapting]),
         )
-        chains, found = jax.tree.unflatten(layout, leaves)
-        self.chains = [member(chains, index) for index in range(len(self.chains))]
-        self.iterations += len(kept) * thin
-        self.target.report(self.iterations, self.goal)
-        return jax.tree.map(lambda x: x.swapaxes(0, 1), found)
+        later, found = jax.tree.unflatten(layout, leaves)
+        by_draw = jax.tree.map(lambda x: x.swapaxes(0, 1), found)
+        return [member(later, index) for index in range(len(chains))], by_draw
 
     def advance(self, kept: np.ndarray, thin: int, adapting: bool) -> tuple[Record, list[Position]]:
         """A draw for each flag, in whole batches, and all the chains' positions at those `kept`."""
         length = BATCH * max(int(_SECONDS_IN_A_LEG / (BATCH * thin * self.seconds)), 1)
         records, positions = [], []
         for flags in np.split(kept, range(length, len(kept), length)):
-            record, found = self._leg(flags, thin, adapting)
+            leg = functools.partial(self._leg, flags, thin, adapting)
+            self.chains, (record, found) = with_enough_rows(
+                leg, self.chains, {EVENTS: self.grid.shape[0]}
+            )
+            self.iterations += len(flags) * thin
+            self.target.report(self.iterations, self.goal)
             records.append(record)
             positions += [member(found, index) for index in range(flags.sum())]
         return joined(records), positions

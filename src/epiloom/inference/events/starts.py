@@ -1,15 +1,15 @@
 """Where each chain begins, or which value of the data no history can explain."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from epiloom.distributions.network import incidence_of, words_for
+from epiloom.distributions.network import incidence_of, most_events, words_for
 from epiloom.errors import InputError
 from epiloom.inference.events.density import EVENTS, PARAMETERS, ModelDensity
 from epiloom.inference.events.grid import Grid
@@ -19,7 +19,7 @@ from epiloom.mcmc.chains import room_for
 from epiloom.mcmc.density import Position
 from epiloom.mcmc.guessing import Reading
 from epiloom.mcmc.rounding import Constraints, Impossible, order_of
-from epiloom.mcmc.starting import caused, guessed, impossible_cells
+from epiloom.mcmc.starting import caused, guessed, impossible_cells, openings
 from epiloom.model.axes import Labelled
 from epiloom.model.scope import Scope, unguarded
 from epiloom.model.structure import Stream
@@ -27,7 +27,7 @@ from epiloom.numerics.keys import child
 
 MOST_TIMED_EVENTS = 200_000
 _SCATTER, _WIDEST = 0.5, 3.0  # prior sds, at the first attempt and at the last
-_ATTEMPTS = 30  # where the initial state is uncertain
+_ATTEMPTS = 100  # where the initial state is uncertain
 _CHECK = "Check that value and those before it, and the model's initial counts and flows."
 
 
@@ -67,88 +67,129 @@ def behind_initial_state(grid: Grid) -> tuple[int, ...]:
 
 
 @jax.jit(static_argnums=0)
-def _placed(room: int, density: ModelDensity, position: Position, key: Array, events: Array) -> Any:
-    ledger = density.ledger(EVENTS, position)
-    return ledger.placed(key, events, order_of(ledger.network.ends), room)
+def _placed(rows: int, density: ModelDensity, vector: Array, key: Array, events: Array) -> Position:
+    ledger = density.at({PARAMETERS: vector}).ledger
+    value = ledger.placed(key, events, order_of(ledger.network.ends), rows)
+    return {PARAMETERS: vector, EVENTS: value}
 
 
-def first_positions(grid: Grid, density: ModelDensity, chains: int) -> list[Position]:
-    """Scattered about the stated values. Their histories meet all exact data."""
-    target, random, ends = grid.target, grid.target.random, grid.positions.ends
-    streams, readings = [list(x) for x in zip(*_readings(grid), strict=True)] or ([], [])
-    incidence = incidence_of(ends, len(grid.positions.states))
-    constraints = Constraints(
-        incidence, readings, grid.shape, order_of(ends) if grid.has_times else None
-    )
-    attempts = _ATTEMPTS if behind_initial_state(grid) else 1
+@jax.jit
+def _initial(density: ModelDensity, vector: Array) -> Array:
+    return density.at({PARAMETERS: vector}).ledger.initial
 
-    def start() -> tuple[np.ndarray, np.ndarray] | Impossible:
+
+class _Search:
+    """For parameters and counts of events that meet all exact data."""
+
+    def __init__(self, grid: Grid, density: ModelDensity) -> None:
+        self.grid, self.density, self.target = grid, density, grid.target
+        self.readings, ends = dict(_readings(grid)), grid.positions.ends
+        incidence = incidence_of(ends, len(grid.positions.states))
+        order = order_of(ends) if grid.has_times else None
+        self.constraints = Constraints(incidence, [*self.readings.values()], grid.shape, order)
+        self.entries = np.array(behind_initial_state(grid), int)
+
+    @functools.cached_property
+    def _influence(self) -> np.ndarray:
+        """[entry, unit]: whether the one changes the other's initial state."""
+        shifts = PLAUSIBLE * np.eye(sum(self.density.sizes))[self.entries]
+        return np.array(
+            [(_initial(self.density, x) != _initial(self.density, -x)).any(1) for x in shifts]
+        )
+
+    def found(self) -> tuple[np.ndarray, np.ndarray] | Impossible:
+        """Where a unit has no history, whatever its initial state rests on is drawn again."""
+        target, random, density = self.target, self.target.random, self.density
         centre = target.stated if target.earlier is None else random.choice(target.earlier)
-        failure, tried = None, set()
+        centre = np.pad(centre, (0, sum(density.sizes) - len(centre)))
+        vector, failure, tried = centre.copy(), None, set()
+        redrawn = np.arange(target.atlas.size)
+        attempts = _ATTEMPTS if len(self.entries) else 1
         for spread in np.linspace(_SCATTER * (target.earlier is None), _WIDEST, attempts):
-            own = np.clip(
-                centre + spread * random.standard_normal(len(centre)), -PLAUSIBLE, PLAUSIBLE
-            )
-            position = {PARAMETERS: np.pad(own, (0, sum(density.sizes) - len(own)))}
-            expected, initial = jax.device_get(guessed(density, position, readings))
+            scattered = centre[redrawn] + spread * random.standard_normal(len(redrawn))
+            vector[redrawn] = scattered.clip(-PLAUSIBLE, PLAUSIBLE)
+            initial = np.asarray(_initial(density, vector))
             if np.isfinite(initial).all() and initial.tobytes() not in tried:
                 tried.add(initial.tobytes())
+                position, offsets = {PARAMETERS: vector}, random.uniform(0.1, 0.9, len(initial))
+                expected = np.asarray(guessed(density, position, [*self.readings.values()]))
                 try:
-                    events = constraints.nearest(
-                        expected, initial, random.uniform(0.1, 0.9, len(initial))
-                    )
-                    return position[PARAMETERS], caused(density, position, events)
+                    events = self.constraints.nearest(expected, initial, offsets)
+                    return vector, caused(density, position, events)
                 except Impossible as error:
-                    failure = failure or error
+                    failure = error
+                if len(self.entries):
+                    redrawn = self.entries[self._influence @ failure.units]
         if failure is None:
             raise InputError("initial", "is out of range at every value tried. Narrow its priors.")
         return failure
 
-    if isinstance(first := start(), Impossible):
-        raise InputError(
-            grid.place(streams[first.reading], first.label),
-            f"no history can explain the value {readings[first.reading].totals[first.label]:g}: by "
-            f"then, too few people are left who could have made that move. {_CHECK}",
-        )
-    others = (start() for _ in range(chains - 1))
-    found = [first, *(first if isinstance(one, Impossible) else one for one in others)]
-    most = max(events.sum() for _, events in found)
-    if grid.has_times and most > MOST_TIMED_EVENTS:
+    def error(self, failure: Impossible) -> InputError:
+        index, label = failure.first()
+        stream, reading = list(self.readings.items())[index]
+        proved = not (len(self.entries) or self.grid.has_quick_cycles)
         problem = (
-            f"gives about {most:,.0f} events, and the method events can time {MOST_TIMED_EVENTS:,}."
+            f"no history {'can explain' if proved else 'was found that explains'} the value "
+            f"{reading.totals[label]:,.0f}: given the other values until then, too few people can "
+            f"be there to make that move. {_CHECK}"
         )
-        raise InputError("dynamics", f"{problem} Make it discrete.")
-    room = room_for(most) if grid.has_times else 0
+        problem += " People move only once in a step." * (not self.grid.has_times)
+        problem += " The priors of those counts may be too narrow." * bool(len(self.entries))
+        return InputError(self.grid.place(stream, label), problem)
+
+
+def _rows_for(grid: Grid, events: float) -> int:
+    if events > MOST_TIMED_EVENTS:
+        problem = f"gives about {events:,.0f} events, but this method times {MOST_TIMED_EVENTS:,}"
+        raise InputError("dynamics", f"{problem} at most. Make it discrete.")
+    bound = (
+        None if behind_initial_state(grid) else most_events(grid.positions.ends, grid.stated_state)
+    )
+    return min(room_for(events), bound or room_for(events))
+
+
+def first_positions(grid: Grid, density: ModelDensity, chains: int) -> list[Position]:
+    """Scattered about the stated values, or at an earlier fit's draws."""
+    search = _Search(grid, density)
+    if isinstance(first := search.found(), Impossible):
+        raise search.error(first)
+    others = (search.found() for _ in range(chains - 1))
+    found = [first, *(first if isinstance(one, Impossible) else one for one in others)]
+    rows = _rows_for(grid, max(events.sum() for _, events in found)) if grid.has_times else 0
     return [
-        {
-            PARAMETERS: x,
-            EVENTS: _placed(room, density, {PARAMETERS: x}, child(target.key, i), events),
-        }
-        for i, (x, events) in enumerate(found)
+        _placed(rows, density, vector, child(grid.target.key, number), events)
+        for number, (vector, events) in enumerate(found)
     ]
 
 
 @jax.jit
-def _faults(density: ModelDensity, position: Position) -> tuple[Array, dict[str, Array]]:
+def _faults(density: ModelDensity, position: Position) -> tuple[Array, Array, dict[str, Array]]:
+    """Those by step and unit, the events that may be their cause, and those among the reports."""
     given = density.at(position)
-    terms = given.report_terms(*given.ledger.open(position[EVENTS])[:2]) if density.noisy else {}
-    return impossible_cells(density, position), {k: ~jnp.isfinite(x) for k, x in terms.items()}
+    events, counts, _ = given.ledger.open(position[EVENTS])
+    orphans = (events > 0) & ~openings(density, position, events)[0]
+    terms = given.report_terms(events, counts) if density.noisy else {}
+    values = {name: ~jnp.isfinite(x) for name, x in terms.items()}
+    return impossible_cells(density, position), orphans, values
 
 
 def fault_in(grid: Grid, density: ModelDensity, position: Position) -> InputError | None:
     """The error for whatever makes this history impossible, were no better one found."""
-    cells, values = jax.device_get(_faults(replace(density, floor=np.float64(0)), position))
+    cells, orphans, values = jax.device_get(
+        _faults(replace(density, floor=np.float64(0)), position)
+    )
     for stream in (x for x in grid.structure.streams if np.any(values.get(x.name))):
         label = int(values[stream.name].argmax()) + 1
         value = grid.target.seen[stream.name].flat[label - 1]
         problem = f"no history was found under which the value {value:g} has any chance."
         return InputError(grid.place(stream, label), f"{problem} {_CHECK}")
     for step, unit in np.argwhere(cells)[:1]:
+        names = [grid.positions.flows[x].name for x in np.flatnonzero(orphans[:, step, unit])[:1]]
         time = grid.target.timeline.clock.name(grid.edges[step + 1])
         return InputError(
-            ", ".join([*words_for(grid.positions.levels(grid.structure), unit), time]),
-            "no history was found that explains the data. They need an event by about then whose "
-            "rate is 0, such as an infection with nobody to cause it. Check the initial counts, "
-            "or add a small rate of infection from outside.",
+            ", ".join([*names, *words_for(grid.positions.levels(grid.structure), unit), time]),
+            "no history was found that explains the data. They need such an event at about that "
+            "time, but its rate is 0. Check that rate and the initial counts. For an infection "
+            "with nobody to cause it, add a small rate from outside.",
         )
     return None
