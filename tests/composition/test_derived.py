@@ -249,6 +249,7 @@ def test_transmission_given_as_R0_has_that_R0_and_its_gradient():
     np.testing.assert_allclose(*found, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_each_particle_meets_R0_with_its_own_infectious_period():
     parameters = {"gamma": {"prior": "uniform", "low": 0.1, "high": 0.5}}
     flows = {"infection": {"from": "S", "to": "I", "by": "I", "R0": 2}}

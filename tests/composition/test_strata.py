@@ -36,6 +36,7 @@ def test_equal_rates_and_proportionate_mixing_give_the_plain_models_totals():
 
 @settings(max_examples=6)
 @given(order=st.permutations(range(3)), seed=st.integers(0, 99))
+@pytest.mark.slow
 def test_the_order_of_stratification_does_not_matter(order, seed):
     random = np.random.default_rng(seed)
     axes = [
@@ -170,6 +171,7 @@ def test_regrouping_is_what_counting_single_years_gives():
 JOURNEYS = frame(origin=[*"aabc"], destination=[*"bcab"], flow=[1, 3, 7, 2])
 
 
+@pytest.mark.slow
 def test_travel_couples_places_in_proportion_to_journeys():
     travel = {"journeys": JOURNEYS, "strength": "beta / 2"}
     model = sir().stratify("place", [*"abc"], travel=travel)
@@ -246,6 +248,7 @@ def test_pooled_priors_have_the_normal_normal_posterior():
     np.testing.assert_allclose(fit.parameters["sd"] ** 2, np.diag(prior - gain @ prior[1:3]), 0.08)
 
 
+@pytest.mark.slow
 def test_a_pooled_lognormal_keeps_its_moments_and_is_saved(tmp_path):
     parameters = {
         "spread": {"prior": "uniform", "low": 0.099, "high": 0.101},

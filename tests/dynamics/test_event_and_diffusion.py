@@ -115,6 +115,7 @@ def test_the_filter_on_events_gives_the_exact_forward_recursions_likelihood():
     assert result.log_likelihood == pytest.approx(np.log(chances.sum()), abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_diffusion_filters_fits_and_forecasts_as_the_event_process_does():
     prior = {"prior": "lognormal", "mean": 0.4, "sd": 0.05}
     model = sir(initial={"S": 1950, "I": 50}, parameters=SIR["parameters"] | {"beta": prior})

@@ -119,6 +119,7 @@ def test_a_faulty_delay_is_refused(delay, words):
     assert words in refusal(reported, delay=delay)
 
 
+@pytest.mark.slow
 def test_a_delay_has_room_for_its_prior_and_is_never_cut_short_unseen():
     delay = {"distribution": "gamma", "mean": "wait", "sd": 1}
     prior = {"prior": "uniform", "low": 1, "high": 30, "value": 3}

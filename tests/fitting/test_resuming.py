@@ -49,6 +49,7 @@ def test_a_resumed_fit_does_not_repeat_its_runs(tmp_path, monkeypatch):
     assert len(calls) - first < first / 3
 
 
+@pytest.mark.slow
 def test_a_checkpoint_never_serves_other_data_or_other_code(tmp_path):
     def mean(factor, counts):
         model = CONJUGATE.set({"flows.arrival.rate": lambda daily: factor * daily})

@@ -197,6 +197,7 @@ def test_larger_simulations_keep_their_moments_and_their_density(name, kernel):
     assert_mean(law.log_prob(after) - law.log_prob(before), 0)
 
 
+@pytest.mark.slow
 def test_event_times_from_an_empty_list_reach_the_law_of_the_matrix_exponential():
     rates = [lambda t, x: 0.5 * x[:, 1], lambda t, x: 0.6]
     states = [(s, i) for s in range(3) for i in range(4 - s)]

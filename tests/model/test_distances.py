@@ -57,6 +57,7 @@ def test_too_many_pairs_are_refused_before_they_take_memory():
 
 
 @pytest.mark.filterwarnings("ignore:The data pin scale")
+@pytest.mark.slow
 def test_a_kernels_parameter_is_estimated_and_the_fit_is_saved_whole(tmp_path):
     model, distances = scattered(
         600, 1.5, observations={"cases": {"flow": "infection", "noise": "poisson"}}

@@ -31,10 +31,12 @@ def intensity(usual_events: Array) -> Array:
 
 @dataclass(frozen=True)
 class OnEvents(Looping):
-    """Attributes:
-    name: The part that holds the history.
-    transitions: The indices of those that are hidden. The others stay as they are. `Move` takes
-        one more often if it is listed more often.
+    """A kernel for one history.
+
+    Attributes:
+        name: The part that holds the history.
+        transitions: The indices of those that are hidden. The others stay as they are. `Move` takes
+            one more often if it is listed more often.
     """
 
     name: str

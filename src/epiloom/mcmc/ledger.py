@@ -83,13 +83,15 @@ def combined(matrix: np.ndarray, arrays: Any) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Ledger(ABC):
-    """Attributes:
-    initial: Counts, [unit, state].
-    edges: The times at which steps begin, and then the end.
-    ties: For each count of events, 0 if it is free, or else a label of those whose sum is known.
-    reports: The log density of noisy data, as `shared` gives it, each at the last step it reads.
-    cuts: The edges that no such term straddles, with the first and the last.
-    floor: Added to every rate, so that a search can pass through impossible histories.
+    """One distribution's way of scoring histories.
+
+    Attributes:
+        initial: Counts, [unit, state].
+        edges: The times at which steps begin, and then the end.
+        ties: For each count of events, 0 if it is free, or a label of those whose sum is known.
+        reports: The terms of noisy data, like `shared`, each at the last step that it reads.
+        cuts: The edges that no such term straddles, with the first and the last.
+        floor: Added to every rate, so that a search can pass through impossible histories.
     """
 
     network: Network

@@ -38,14 +38,10 @@ def openings(density: Target, position: Position, events: Array) -> tuple[Array,
     """By cell: whether its rate is positive, whether it is free, and who is left in its source."""
     ledger = replace(density.ledger(NAME, position), floor=None)
     counts = ledger.history_of(events).counts
-    left = jnp.pad(
-        counts[:, :-1] - combined(ledger.exits, events), [(0, 1), (0, 0), (0, 0)], constant_values=1
-    )
-    return (
-        step_chances(ledger, counts)[0].swapaxes(0, 1) > 0,
-        ledger.ties_in(None) == 0,
-        left[ledger.ends[0]],
-    )
+    left = counts[:, :-1] - combined(ledger.exits, events)
+    left = jnp.concatenate([left, jnp.ones_like(left[:1])])  # the outside is never empty
+    possible = step_chances(ledger, counts)[0].swapaxes(0, 1) > 0
+    return possible, ledger.ties_in(None) == 0, left[ledger.ends[0]]
 
 
 def caused(
@@ -63,9 +59,8 @@ def caused(
         for flow, unit in np.argwhere(orphans.any(axis=1)):
             step = orphans[flow, :, unit].argmax()
             spare = np.minimum.accumulate(left[flow, :step, unit][::-1])[::-1] > 0
-            for earlier in np.flatnonzero(
-                spare & possible[flow, :step, unit] & free[flow, :step, unit]
-            )[-1:]:
+            open_ = spare & possible[flow, :step, unit] & free[flow, :step, unit]
+            for earlier in np.flatnonzero(open_)[-1:]:
                 events[flow, [earlier, step], unit] += 1, -1
                 left[:, :, unit] = 0  # stale until the next round
         if (events == before).all():
@@ -112,12 +107,10 @@ def feasible_events(
     labels[*cells.T] = 1 + np.arange(len(cells))
     readings = [Reading(labels, np.append(0, seen[*cells.T]), True)]
     lenient, strict, key = _Lenient(law, FLOOR), _Lenient(law, 0.0), seed_key(seed, "start")
+    expected, offsets = guessed(lenient, {}, readings), uniform(key, ledger.shape[2:])
+    constraints = Constraints(ledger.incidence, readings, ledger.shape, None)
     try:
-        found = Constraints(ledger.incidence, readings, ledger.shape, None).nearest(
-            *jax.device_get(
-                (guessed(lenient, {}, readings), ledger.initial, uniform(key, ledger.shape[2:]))
-            )
-        )
+        found = constraints.nearest(*jax.device_get((expected, ledger.initial, offsets)))
     except Impossible as error:
         flow, step, unit = cells[error.first()[1] - 1]
         place = f"events, {ledger.network.place(flow, unit, ledger.edges[step])}"
@@ -131,7 +124,6 @@ def feasible_events(
         if not (faults := np.argwhere(impossible_cells(strict, chain.position))).size:
             return chain.position[NAME]
         chain = jax.device_get(onward(chain)[0])
-    place = (
-        f"events, {ledger.network.name_unit(faults[0, 1])}, t = {ledger.edges[faults[0, 0]]:.6g}"
-    )
+    step, unit = faults[0]
+    place = f"events, {ledger.network.name_unit(unit)}, t = {ledger.edges[step]:.6g}"
     raise InputError(place, "need an event whose rate was 0 or invalid in every history tried.")

@@ -24,11 +24,13 @@ _WANTED_TOGETHER = 0.4  # of the checks on changes that passed one by one
 
 
 class Proposal(NamedTuple):
-    """Attributes:
-    windows: The first step of each step's window. Only the last may change the counts at its end.
-    log_ratios: By step and lane: the log of reverse over forward chances, less that of the new
-        events' factorials over the old.
-    kinds: Which scale each step's window used.
+    """A change in each of some windows.
+
+    Attributes:
+        windows: The first step of each step's window. Only the last may change its end counts.
+        log_ratios: By step and lane: the log of reverse over forward chances, less that of the new
+            events' factorials over the old.
+        kinds: Which scale each step's window used.
     """
 
     change: Change

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -64,16 +63,17 @@ def _wandered(latent: Process, every: float, shocks: Array, scope: Scope) -> Sta
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ModelDensity(Target):
-    """Attributes:
-    noisy: The streams that are scored. Exact ones only tie events together.
-    held: Each latent as a path, and `shocks` the shape of those that drive it.
-    moves: How often each latent has moved by each row.
-    floor: Above 0 while a start is sought, when nothing is quite impossible.
+    """Over `PARAMETERS` and `EVENTS`.
+
+    Attributes:
+        noisy: The streams that are scored. Exact ones only tie events together.
+        held: Each latent as a path, and `shocks` the shape of those that drive it.
+        moves: How often each latent has moved by each row.
+        floor: Above 0 while a start is sought, when nothing is quite impossible.
     """
 
     system: System = field(metadata=STATIC)
     positions: Positions = field(metadata=STATIC)
-    behaviour: Hashable = field(metadata=STATIC)
     has_times: bool = field(metadata=STATIC)
     noisy: tuple[str, ...] = field(metadata=STATIC)
     held: tuple[Held, ...] = field(metadata=STATIC)
@@ -100,19 +100,18 @@ class ModelDensity(Target):
             labels = grid.labels(stream)
             ties, most = np.where(labels > 0, most + labels, ties), most + labels.max()
         moves = {k: np.cumsum(x > 0)[schedule.rows] for k, x in schedule.steps.moves.items()}
-        origin, every = (
-            target.timeline.origin,
-            {k: x.every for k, x in target.model.latents.items()},
-        )
+        held = [
+            Held(
+                Constant(x.name, x.axes), target.timeline.origin, target.model.latents[x.name].every
+            )
+            for x in structure.latents
+        ]
         return cls(
             system=target.prepared.system,
             positions=grid.positions,
-            behaviour=target.prepared.system.behaviour,
             has_times=grid.has_times,
             noisy=tuple(stream.name for stream in noisy),
-            held=tuple(
-                Held(Constant(x.name, x.axes), origin, every[x.name]) for x in structure.latents
-            ),
+            held=tuple(held),
             shocks=tuple(
                 (1 + int(moves[x.name][-1]), len(latents.held_as(x)), *structure.shape(x.axes))
                 for x in structure.latents
@@ -171,7 +170,7 @@ class Given:
         )
         flows = _of_flows(structure, density.held)
         self.network = NamedNetwork(
-            self.numbers | paths, flows, density.positions, density.behaviour
+            self.numbers | paths, flows, density.positions, system.behaviour
         )
         self.ledger = (TimeLedger if density.has_times else StepLedger)(
             self.network,
@@ -205,26 +204,22 @@ class Given:
         so_far = self.tallies(events)
         for stream in structure.streams:
             for name in (wiring.tally(gauge.name) for gauge in stream.gauges if gauge.flows):
-                state[name] = (
-                    so_far[name][density.closes] - so_far[name][density.opens[stream.name]]
-                )
+                opens = density.opens[stream.name]
+                state[name] = so_far[name][density.closes] - so_far[name][opens]
         return state | ({CLOCK: density.edges[density.closes]} if structure.shows_R else {})
 
     def report_terms(self, events: Any, counts: Any) -> State:
         """The log density of each noisy value."""
         density, system = self.density, self.density.system
 
+        def lenient(terms: Array, misses: Array) -> Array:
+            excused = (density.floor > 0) & (terms == -jnp.inf)
+            return jnp.where(excused, -_PENALTY * (1 + jnp.abs(misses)), terms)
+
         def of_row(seen: State, state: State, step: Step) -> State:
-            terms, means = (
-                f(state, self.numbers, step)
-                for f in (functools.partial(system.log_density, seen), system.expected)
-            )
-            misses = {
-                name: 1 + jnp.nan_to_num(jnp.abs(seen[name] - means[name]))
-                for name in density.noisy
-            }
-            lenient = {name: (density.floor > 0) & (terms[name] == -jnp.inf) for name in misses}
-            return {k: jnp.where(lenient[k], -_PENALTY * x, terms[k]) for k, x in misses.items()}
+            terms = system.log_density(seen, state, self.numbers, step)
+            means = lax.stop_gradient(system.expected(state, self.numbers, step))
+            return {name: lenient(terms[name], seen[name] - means[name]) for name in density.noisy}
 
         return jax.vmap(of_row)(density.seen, self.states(events, counts), density.steps)
 

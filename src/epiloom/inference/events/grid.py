@@ -70,10 +70,8 @@ class Grid:
         """In continuous time, steps are short enough that times within them hardly matter."""
         schedule, start = self.target.prepared.schedule, self.start
         if self.has_times:
-            transitions, days = (
-                wiring.transitions_of(self.structure, False),
-                schedule.steps.duration,
-            )
+            transitions = wiring.transitions_of(self.structure, False)
+            days = schedule.steps.duration
             rates = transitions.rates(start.given["t"], start.given, start)
             wanted = 2 * float(fastest_exit(transitions, rates)) * days.sum()
             parts = substeps(days, days.sum() / np.clip(wanted, _FEWEST_STEPS, _MOST_STEPS))

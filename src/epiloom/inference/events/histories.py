@@ -29,10 +29,8 @@ def _at_rows(density: ModelDensity, position: Position) -> tuple[Any, Any, Any]:
         name: jnp.diff(so_far[wiring.tally(name)][edges], axis=0)
         for name in density.system.structure.parts_of
     }
-    initial = {
-        name: given.scope.also(given.initial)[name].values
-        for name in wiring.present(given.scope.structure, given.initial)
-    }
+    start = given.scope.also(given.initial)
+    initial = {part.name: start[part.name].values for part in start.structure.compartments}
     return given.states(events, counts), flows, initial
 
 
