@@ -26,10 +26,10 @@ TUNINGS = [(1, 10, 3, 10), (1, 15, 2, 2)]
 
 
 def on_one_core(*command, given=""):
-    core = {min(os.sched_getaffinity(0))}
-    printed = subprocess.check_output(
-        command, input=given, text=True, preexec_fn=lambda: os.sched_setaffinity(0, core)
-    )
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    printed = subprocess.check_output(command, input=given, text=True)
+    os.sched_setaffinity(0, cores)
     return [json.loads(line) for line in printed.splitlines()]
 
 

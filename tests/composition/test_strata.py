@@ -61,7 +61,9 @@ def test_values_by_position_keep_their_axis_beside_one_of_the_same_size():
     np.testing.assert_array_equal(epiloom.check(model).rates["recovery"], [[0.1, 0.1], [0.3, 0.3]])
 
 
-@pytest.mark.parametrize("dynamics", ["ode", "sde", "discrete", "continuous"])
+@pytest.mark.parametrize(
+    "dynamics", ["ode", pytest.param("sde", marks=pytest.mark.slow), "discrete", "continuous"]
+)
 @settings(max_examples=8)
 @given(people=st.integers(1, 500), pace=st.floats(0, 3), seed=st.integers(0, 99))
 def test_people_are_conserved_and_never_negative(dynamics, people, pace, seed):

@@ -100,7 +100,9 @@ def test_gradients_match_in_both_modes(name, differentiate):
     assert gradient == pytest.approx(case["independent"]["log_prob_gradient"], rel=1e-10)
 
 
-@pytest.mark.parametrize("differentiate", [jax.grad, jax.jacfwd])
+@pytest.mark.parametrize(
+    "differentiate", [jax.grad, pytest.param(jax.jacfwd, marks=pytest.mark.slow)]
+)
 def test_gradients_with_varying_rates_match_the_closed_form(differentiate):
     case, model, events = load("continuous_time_varying_sir")
     until, infection = np.array(case["events"]["time"]), np.array(case["events"]["transition"]) == 0

@@ -151,7 +151,7 @@ def test_observations_and_latents_follow_column_updates(people, within):
     assert stats.ttest_ind(*totals).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("dynamics", ["continuous", "sde"])
+@pytest.mark.parametrize("dynamics", [pytest.param("continuous", marks=pytest.mark.slow), "sde"])
 def test_faults_are_named_and_nothing_hangs(dynamics):
     model = sir(dynamics=dynamics).set({"flows.recovery.rate": "0.2 - 0.021 * t"})
     assert "flows.recovery.rate: is -" in refusal(epiloom.simulate, model, 20)

@@ -85,7 +85,7 @@ def test_the_ensemble_has_the_demographic_variance_and_lets_a_chain_die_out():
     assert few.min() == 0
 
 
-@pytest.mark.parametrize("method", GAUSSIAN)
+@pytest.mark.parametrize("method", ["ukf", pytest.param("enkf", marks=pytest.mark.slow)])
 def test_a_closed_population_stays_closed_through_extinction_and_an_absent_strain_absent(method):
     model = sir(parameters={"gamma": 0.2}, latents=WOBBLE, step=0.5).with_strains(2, "complete")
     model = model.set({"initial.I": [10, 0]})
