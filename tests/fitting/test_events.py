@@ -321,3 +321,12 @@ def test_naming_the_method_keeps_the_settings_that_all_chains_share():
     model = small(fit={"chains": 2, "minutes": 1})
     assert model.set({"fit.method": "events"}).fit == epiloom.Events(chains=2, minutes=1)
     assert model.set({"fit.method": "nuts"}).fit.chains == 4
+
+
+def test_hidden_events_saved_in_format_1_still_open():
+    """The file has culls on 3 and 4 March. It stands for users' files, so never write it anew."""
+    fit = epiloom.load_fit(REFERENCE / "fit_format_1_events.nc")
+    culls = fit.event_times.query("flow == 'recovery' and herd == 'north'")
+    assert list(culls["time"].dt.day) == [3, 4] * fit.events.sizes["draw"]
+    gained = (fit.events["infection"] - fit.events["recovery"]).cumsum("time")
+    assert (fit.undetected == fit.initial_state["I"] + gained).all()
