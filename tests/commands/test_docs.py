@@ -96,7 +96,6 @@ def test_the_us_example_ends_where_the_final_size_equations_say(tmp_path):
     np.testing.assert_allclose(table["S"][-18:], people[:, 1] * (0.8 - attacked), rtol=2e-3)
 
 
-@pytest.mark.slow
 def test_the_two_strain_examples_variant_meets_the_residents_immunity(tmp_path):
     run_examples(ROOT / "examples/two_strains/README.md", tmp_path)
     table = pd.read_csv("out/simulation.csv").query("time == 147")
@@ -114,7 +113,6 @@ def test_londons_measles_has_the_likelihood_that_pomp_and_dust2_find():
     assert found.log_likelihood == pytest.approx(-3801.5, abs=1.5)
 
 
-@pytest.mark.slow
 def test_italys_Rt_is_what_the_growth_of_its_weekly_totals_implies(tmp_path):
     name = "dpc-covid19-ita-andamento-nazionale.csv"
     (tmp_path / name).symlink_to(outside_data("data/samples") / name)
@@ -130,7 +128,6 @@ def test_italys_Rt_is_what_the_growth_of_its_weekly_totals_implies(tmp_path):
     assert errors.groupby(predictions["time"].dt.day_of_week).mean().abs().max() < 0.4
 
 
-@pytest.mark.slow
 def test_the_low_level_example_draws_both_figures(tmp_path, capsys):
     runpy.run_path("examples/low_level_filtering.py")["main"](tmp_path)
     pairs = re.findall(r"Log-likelihood (\S+), .* step by step, (\S+)", capsys.readouterr().out)
