@@ -48,7 +48,7 @@ def _table(target: Target, estimate: Estimate, posterior: xr.Dataset) -> xr.Data
     return xr.Dataset({k: ("name", x) for k, x in columns.items()}, {"name": np.array(names, str)})
 
 
-def _along_paths(observed: Observed, paths: Paths, chains: int) -> dict[str, xr.Dataset]:
+def _along_paths(observed: Observed, paths: Paths) -> dict[str, xr.Dataset]:
     labels, shown = observed.labels, paths.shown
     for name, values in (*shown.expected.items(), *shown.drawn.items()):
         values[:, ~observed.timeline.reports(name)] = np.nan  # a row inside the stream's window
@@ -59,8 +59,8 @@ def _along_paths(observed: Observed, paths: Paths, chains: int) -> dict[str, xr.
         )
 
     def by_draw(arrays: dict[str, np.ndarray]) -> xr.Dataset:
-        own = {k: x[:: paths.copies].reshape(chains, -1, *x.shape[1:]) for k, x in arrays.items()}
-        return labels.dataset(own, (*_DRAWS, "time")).assign_coords(draw=paths.draws)
+        firsts = {name: x[:: paths.copies] for name, x in arrays.items()}
+        return labels.by_draw(firsts, paths.draws, "time")
 
     return {
         "paths": by_draw(shown.states),
@@ -87,7 +87,7 @@ def groups_of(
         [x.mean(axis=0).reshape(x.shape[1], -1) for x in paths.shown.terms.values()]
     ).sum(axis=1)
     unnamed = Labels(observed.labels.times)
-    along = _along_paths(observed, paths, len(estimate.coordinates))
+    along = _along_paths(observed, paths)
     if estimate.histories:
         along |= hidden_groups(observed, estimate.histories, along["paths"])
     return {

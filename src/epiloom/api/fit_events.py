@@ -1,7 +1,5 @@
 """The hidden events of a fit, as labelled arrays and as tables."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -51,9 +49,8 @@ def _timed(observed: Observed, timed: TimedEvents, draws: np.ndarray) -> xr.Data
     cells = np.unravel_index(unit[used], structure.shape(tuple(levels))) if levels else ()
     codes = {"flow": (flow[used], [slot.name for slot in timed.positions.flows])}
     codes |= {axis: (cell, list(levels[axis])) for axis, cell in zip(levels, cells, strict=True)}
-    clock = (
-        observed.timeline.clock
-    )  # which labels the end of a day by its date, and so its midnight
+    # A clock labels the end of a day with the start of its date, which would look a day early.
+    clock = observed.timeline.clock
     numbers = {"chain": path // len(draws), "draw": draws[path % len(draws)]}
     return xr.Dataset(
         {name: ("event", x.astype(np.int32)) for name, x in numbers.items()}
@@ -63,16 +60,10 @@ def _timed(observed: Observed, timed: TimedEvents, draws: np.ndarray) -> xr.Data
 
 
 def hidden_groups(observed: Observed, found: Histories, paths: xr.Dataset) -> dict[str, xr.Dataset]:
-    def by_draw(arrays: Mapping[str, np.ndarray], *more: str) -> xr.Dataset:
-        own = {k: x.reshape(-1, len(found.draws), *x.shape[1:]) for k, x in arrays.items()}
-        return observed.labels.dataset(own, ("chain", "draw", *more)).assign_coords(
-            draw=found.draws
-        )
-
     groups = {
-        "events": by_draw(found.flows, "time"),
+        "events": observed.labels.by_draw(found.flows, found.draws, "time"),
         UNDETECTED: _undetected(observed.model, paths),
-        "initial_state": by_draw(found.initial),
+        "initial_state": observed.labels.by_draw(found.initial, found.draws),
         "event_times": _timed(observed, found.timed, found.draws) if found.timed else xr.Dataset(),
     }
     return {name: group for name, group in groups.items() if group}

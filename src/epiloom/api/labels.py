@@ -61,6 +61,13 @@ class Labels:
             )
         return dataset.assign_coords({a: c for a, c in coordinates.items() if a in dataset.dims})
 
+    def by_draw(
+        self, arrays: Mapping[str, np.ndarray], draws: np.ndarray, *more: str
+    ) -> xr.Dataset:
+        """Arrays that begin with these draws of each chain in turn, and then `more` dimensions."""
+        own = {name: x.reshape(-1, len(draws), *x.shape[1:]) for name, x in arrays.items()}
+        return self.dataset(own, ("chain", "draw", *more)).assign_coords(draw=draws)
+
 
 def statistic_names(levels: Sequence[float]) -> list[str]:
     return ["mean", "sd", *(f"q{level:.10g}" for level in levels)]

@@ -35,6 +35,11 @@ class Wanted(NamedTuple):
     kind: str  # "count", "amount" (not negative), "positive" or "real"
 
 
+def has_values(values: np.ndarray) -> np.ndarray:
+    """For each row, whether any level was observed."""
+    return ~np.isnan(values).reshape(len(values), -1).all(axis=1)
+
+
 @dataclass(frozen=True)
 class Series:
     """Observations on a sorted time axis, each shaped (time, *levels), NaN where missing."""
@@ -47,10 +52,7 @@ class Series:
     @property
     def given(self) -> dict[str, np.ndarray]:
         """The times at which each observation has any value."""
-        return {
-            name: ~np.isnan(values).reshape(len(self.times), -1).all(axis=1)
-            for name, values in self.values.items()
-        }
+        return {name: has_values(values) for name, values in self.values.items()}
 
 
 def _time_column(table: Table, settings: DataSettings) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from epiloom.data.series import has_values
 from epiloom.data.timeline import Timeline
 from epiloom.data.vintages import Release
 from epiloom.dynamics import wiring
@@ -72,7 +73,7 @@ def _first_counts(model: Model, timeline: Timeline, seen: Seen | None) -> FirstC
     if not (seen and beginning and beginning.stream and model.initialise):
         return None
     values = seen[beginning.stream]
-    rows = np.flatnonzero(~np.isnan(values).reshape(len(values), -1).all(axis=1))
+    rows = np.flatnonzero(has_values(values))
     rows = rows[: model.initialise.rows]
     opens, closes = timeline.opens[beginning.stream][rows], timeline.times[rows]
     return FirstCounts(opens - timeline.origin, closes - timeline.origin, values[rows])

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import logsumexp
 
+from epiloom.data.series import has_values
 from epiloom.errors import counted
 from epiloom.filtering.engine import Turn
 from epiloom.filtering.particle import Bootstrap, Cloud
@@ -98,7 +99,7 @@ def searched(target: Target, settings: IF2) -> tuple[np.ndarray, np.ndarray]:
     swarms[0] = target.stated + swarms[0] / 2
     if target.earlier is not None:
         swarms = target.earlier[random.integers(len(target.earlier), size=shape)]
-    rows = np.any([~np.isnan(x).reshape(len(x), -1).all(axis=1) for x in target.seen.values()], 0)
+    rows = np.any([has_values(x) for x in target.seen.values()], 0)
 
     def tunings(swarms: np.ndarray, roots: np.ndarray) -> list[_Tuning]:
         return list(map(_Tuning, swarms, roots, roots / np.sqrt(max(rows.sum(), 1))))

@@ -48,7 +48,7 @@ class StepLedger(Ledger):
         def terms(time: Array, counts: Counts, moved: Counts) -> Array:
             rates = transitions.rates(time, counts, parameters)
             parts = discrete.log_chances(transitions, rates, counts, moved, h)
-            return functools.reduce(jnp.add, parts).ravel()
+            return summed(parts).ravel()
 
         before = self.named(history.counts[:, :-1], network.states)
         found = jax.vmap(terms)(self.edges[:-1], before, self.named(history.events, network.flows))

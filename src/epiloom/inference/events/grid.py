@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from epiloom.data.series import has_values
 from epiloom.data.timeline import distinct, nearest
 from epiloom.distributions.named_network import Positions
 from epiloom.distributions.network import most_events, words_for
@@ -100,7 +101,7 @@ class Grid:
     def _spans(self, stream: Stream) -> Iterator[tuple[int, int, int]]:
         """The row, and the two edges, of each count."""
         values = self.target.seen[stream.name]
-        for row in np.flatnonzero(~np.isnan(values).reshape(len(values), -1).all(axis=1)):
+        for row in np.flatnonzero(has_values(values)):
             yield int(row), self.opens[stream.name][row], self.closes[row]
 
     def cuts(self, streams: list[Stream]) -> np.ndarray:
