@@ -1,6 +1,8 @@
 from . import draws as draws
 from . import mcmc as mcmc
 from . import spatial as spatial
+from .api.backtests.result import Backtest as Backtest
+from .api.backtests.running import backtest as backtest
 from .api.checking import check as check
 from .api.derived import equilibrium as equilibrium
 from .api.derived import growth_rate as growth_rate
@@ -13,8 +15,13 @@ from .api.forecasting import Forecast as Forecast
 from .api.forecasting import forecast as forecast
 from .api.likelihood import likelihood_factor as likelihood_factor
 from .api.likelihood import log_likelihood as log_likelihood
+from .api.mixture import Mixture as Mixture
 from .api.pieces import Pieces as Pieces
 from .api.pieces import take_apart as take_apart
+from .api.scenarios import Scenarios as Scenarios
+from .api.scenarios import scenarios as scenarios
+from .api.scoring import Scores as Scores
+from .api.scoring import score as score
 from .api.simulating import simulate as simulate
 from .api.stepper import Stepper as Stepper
 from .api.storage import load_fit as load_fit
@@ -31,6 +38,7 @@ from .distributions.discrete import (
 from .distributions.events import EventList as EventList
 from .distributions.named import as_distribution as as_distribution
 from .errors import InputError as InputError
+from .hubs.validation import validate as validate
 from .inference.verdict import Verdict as Verdict
 from .methods import ABC as ABC
 from .methods import EKI as EKI

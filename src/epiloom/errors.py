@@ -18,6 +18,10 @@ class InputError(ValueError):
     def __str__(self) -> str:
         return f"{self.place}: {self.problem}" if self.place else self.problem
 
+    def within(self, place: str, separator: str = ".") -> "InputError":
+        """The same fault, in a larger whole."""
+        return InputError(separator.join(filter(None, [place, self.place])), self.problem)
+
 
 def listing(names: Iterable[object]) -> str:
     """Join names for a message, cutting a long list short."""

@@ -75,7 +75,7 @@ class Section(BaseModel):
         place = ".".join(str(part) for part in fault["loc"] if part != "[key]")
         context = fault.get("ctx", {})
         if isinstance(inner := context.get("error"), InputError):
-            return InputError(".".join(filter(None, [place, inner.place])), inner.problem)
+            return inner.within(place)
         match fault["type"]:
             case "extra_forbidden" if fault["loc"][-1] in ("step", "start", "dynamics", "day_zero"):
                 return InputError(place, TOP_LEVEL)
@@ -168,6 +168,7 @@ class EnsembleFilter(Filter):
     """The ensemble Kalman filter, with perturbed observations.
 
     Attributes:
+        scale: On the "log" scale, counts and positive values are updated by factors.
         inflation: Widens the ensemble by this factor before each observation.
         localise: An axis, whose levels are then correlated only by what moves them all together.
             By default it is on where a row has more than one value for every 50 members.
@@ -177,6 +178,7 @@ class EnsembleFilter(Filter):
 
     method: Literal["enkf"] = "enkf"
     members: int = Field(default=2000, ge=10)
+    scale: Literal["natural", "log"] = "natural"
     inflation: float = Field(default=1.0, ge=1, le=10)
     localise: str | bool | None = None
     radius: float | None = Field(default=None, gt=0)

@@ -60,6 +60,10 @@ class StateSpace:
         describe: `(state, parameters) -> values` to report; by default the state.
         project: `(state, parameters) -> state`, a valid state near one that a Gaussian filter
             made. It must leave valid ones as they are. By default every state is valid.
+        totals: `(state, parameters) -> totals`, shaped like the state, for an ensemble on the log
+            scale. An array of counts has the totals that they are part of, and any other has None.
+        outliers: `(observation, state, parameters, step) -> (chances, log densities)`, for an
+            ensemble: that each entry is an outlier, which `moments` leave out; and its own if so.
         support: Whether observations are "real", "positive" or "count", for all or by their keys.
             Gaussian filters score them by a law of that kind.
         blocks: `(parameters) -> Blocks`, for the block filter and for localising an ensemble.
@@ -76,6 +80,8 @@ class StateSpace:
     moments: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]] | None = None
     describe: Callable[[Tree, Tree], Tree] = _whole_state
     project: Callable[[Tree, Tree], Tree] | None = None
+    totals: Callable[[Tree, Tree], Tree] | None = None
+    outliers: Callable[[Tree, Tree, Tree, Tree], tuple[Tree, Tree]] | None = None
     support: str | Mapping[str, str] = field(default="real", hash=False)
     blocks: Callable[[Tree], Blocks] | None = None
     explain: Callable[[Array, Tree, Tree, Tree], str] = _no_explanation
@@ -148,5 +154,7 @@ def with_own_parameters(
         describe=unpacking(space.describe, 0),
         explain=unpacking(space.explain, 1),
         project=None,
+        totals=None,
+        outliers=None,
         blocks=None,
     )

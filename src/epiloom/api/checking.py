@@ -12,7 +12,8 @@ import xarray as xr
 from epiloom.api.derived import by_epidemic
 from epiloom.api.inputs import Observed, observe, require_model
 from epiloom.api.labels import Labels
-from epiloom.data.tables import Source
+from epiloom.api.mixture import in_variant, variants_of
+from epiloom.data.tables import Source, read_table
 from epiloom.data.timeline import regular_timeline
 from epiloom.dynamics.derived import growth_rate, reproduction_number
 from epiloom.dynamics.prepare import prepare
@@ -189,6 +190,18 @@ def _rate(scope: Scope, name: str) -> np.ndarray:
 def check(model: Model, data: Source | None = None) -> Checked:
     """Refuse any fault that one run shows, over the data's times or else for 100 days."""
     require_model(model)
+    if not model.variants:
+        return _check_one(model, data)
+    table, parts = None if data is None else read_table(data), {}
+    for name, variant in variants_of(model).items():
+        with in_variant(name):
+            parts[name] = _check_one(variant, table)
+    lines = [f"Variant {k}, with the weight {model.weights[k]:.3g}\n{x}" for k, x in parts.items()]
+    rates = [x.rates.expand_dims(variant=[name]) for name, x in parts.items()]
+    return Checked(xr.concat(rates, "variant", join="outer"), "\n\n".join(lines))
+
+
+def _check_one(model: Model, data: Source | None) -> Checked:
     observed = None if data is None else observe(model, data)
     model = observed.model if observed else model
     every = model.step if model.dynamics == "discrete" and model.step else 1.0

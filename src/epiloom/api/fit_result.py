@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,13 @@ def by_name(draws: xr.Dataset) -> dict[str, np.ndarray]:
 
 def arrays_of(dataset: xr.Dataset) -> dict[str, np.ndarray]:
     return {str(name): values.values for name, values in dataset.items()}
+
+
+class Origin(NamedTuple):
+    """What a forecast goes on from."""
+
+    observed: Observed
+    ends: Posterior
 
 
 def _group(name: str, meaning: str) -> Any:
@@ -131,8 +138,12 @@ class Fit:
 
     @property
     def ends(self) -> Posterior:
-        """What a forecast goes on from."""
+        """Joint draws of the parameters and the last state."""
         return Posterior(*(arrays_of(self.groups[x]) for x in ("end_parameters", "end_state")))
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.observed, self.ends)
 
     def plot(self) -> "Figure":
         """The data beside their expected values."""

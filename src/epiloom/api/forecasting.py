@@ -1,23 +1,101 @@
 """`forecast`: what will be reported next, given a fit."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from jax import Array
 
-from epiloom.api.fit_result import Fit
-from epiloom.api.inputs import require_draws, require_instance
+from epiloom.api.fit_result import Fit, Origin
+from epiloom.api.inputs import require_draws
 from epiloom.api.labels import Labels, summary_of_draws, summary_table
+from epiloom.api.mixture import ALONE, Mixture, fits_in, in_variant, weights_in
 from epiloom.data.timeline import Timeline
 from epiloom.dynamics.prepare import prepare
+from epiloom.errors import InputError
 from epiloom.forecasting import hubverse
-from epiloom.forecasting.ahead import run_ahead
-from epiloom.numerics.keys import seed_key
+from epiloom.forecasting.ahead import allotted, run_ahead
+from epiloom.hubs.submissions import Hub
+from epiloom.model.forecast_settings import ForecastSettings
+from epiloom.model.model import Model
+from epiloom.numerics.keys import child, seed_key
 from epiloom.numerics.loops import Progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class Future(NamedTuple):
+    """Paths over `draw` and `time`, with the model and the timeline that name them."""
+
+    paths: xr.Dataset
+    model: Model
+    timeline: Timeline
+
+    @property
+    def draws(self) -> xr.Dataset:
+        return self.paths[[name for name in self.model.observations if name in self.paths]]
+
+    def table(self, settings: ForecastSettings) -> pd.DataFrame:
+        return hubverse.hub_table(self.model, settings, self.timeline, self.paths)
+
+
+def _future(
+    origin: Origin, settings: ForecastSettings, key: Array, draws: int, progress: Progress | None
+) -> Future:
+    (past, ends), model = origin, origin.observed.model
+    require_draws(model)
+    timeline = past.timeline.ahead(settings.horizon, settings.every)
+    prepared = prepare(model, timeline, ends.parameters, False, past.timeline, past.series.values)
+    paths = run_ahead(prepared, ends, key, draws, progress)
+    return Future(Labels.of(model, timeline).dataset(paths, ("draw", "time")), model, timeline)
+
+
+def future_of(
+    origins: Mapping[str, Origin],
+    weights: Mapping[str, float],
+    settings: ForecastSettings,
+    seed: int,
+    progress: Progress | None = None,
+) -> Future:
+    """Each variant gives its share of the draws. Their pool keeps what they all have."""
+    key = seed_key(seed, "forecast")
+    if ALONE in origins:
+        return _future(origins[ALONE], settings, key, settings.draws, progress)
+    futures = {}
+    for name, draws in allotted(weights, settings.draws).items():
+        with in_variant(name):
+            futures[name] = _future(origins[name], settings, child(key, name), draws, progress)
+    first, *others = futures.values()
+    if not all(np.array_equal(x.timeline.labels, first.timeline.labels) for x in others):
+        raise InputError("variants", "forecast different times. Let their data end together.")
+    shapes = [
+        {k: x.isel(draw=0).coords.to_dataset() for k, x in f.paths.items()}
+        for f in futures.values()
+    ]
+    common = [k for k, x in shapes[0].items() if all(k in y and x.equals(y[k]) for y in shapes)]
+    parts = [
+        x.paths[common].assign_coords(variant=("draw", [name] * x.paths.sizes["draw"]))
+        for name, x in futures.items()
+    ]
+    order = np.random.default_rng(seed).permutation(settings.draws)
+    pooled = xr.concat(parts, "draw").isel(draw=order)
+    return first._replace(paths=pooled.assign_coords(draw=np.arange(settings.draws)))
+
+
+def settings_of(fit: Fit | Mixture, **chosen: Any) -> ForecastSettings:
+    """The model's `[forecast]`, with whichever keys are chosen."""
+    stated = next(iter(fits_in("fit", fit).values())).model.forecast
+    return stated.model_copy(update={key: x for key, x in chosen.items() if x is not None})
+
+
+def hub_of(settings: ForecastSettings) -> Hub:
+    return Hub.of(settings.model_id, settings.format, settings.tasks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,37 +104,60 @@ class Forecast:
 
     Attributes:
         fit: The fit that it continues.
-        draws: Each observation, over `draw`, `time` and its axes. A draw is a whole path.
-        states: The compartments and latents of the same paths.
+        settings: The `[forecast]` that it was made with.
     """
 
-    fit: Fit
-    draws: xr.Dataset
-    states: xr.Dataset
-    timeline: Timeline
+    fit: Fit | Mixture
+    settings: ForecastSettings
+    _future: Future
 
     def __repr__(self) -> str:
         return f"Forecast\n{summary_table(summary_of_draws(self.draws))}"
+
+    @property
+    def draws(self) -> xr.Dataset:
+        """Each observation, over `draw`, `time` and its axes. A draw is a whole path."""
+        return self._future.draws
+
+    @property
+    def states(self) -> xr.Dataset:
+        """The compartments and latents of the same paths."""
+        return self._future.paths.drop_vars(list(self.draws))
 
     @property
     def quantiles(self) -> xr.Dataset:
         """Each observation at the 23 hubverse levels."""
         return hubverse.quantiles(self.draws)
 
-    def to_hubverse(self) -> pd.DataFrame:
-        """The table of `forecast.csv`, named and numbered by the model's `[forecast]`."""
-        return hubverse.hub_table(self.fit.model, self.timeline, self.draws)
+    def to_hubverse(self, **keys: Any) -> pd.DataFrame:
+        """The table of `forecast.csv`. Keys of `[forecast]` take the place of the model's."""
+        return self._future.table(self._with(keys))
+
+    def submit(self, folder: str | os.PathLike[str], **keys: Any) -> Path:
+        """Write that table in a folder, as a file that a hub would take, and give its path."""
+        settings = self._with(keys)
+        hub, table = hub_of(settings), self._future.table(settings)
+        hub.require_valid(table)
+        return hub.write(table, Path(folder))
+
+    def _with(self, keys: Mapping[str, Any]) -> ForecastSettings:
+        for key in keys.keys() & {"horizon", "draws", "every"}:
+            raise InputError(key, "is settled once the forecast is made. Forecast again.")
+        return self._future.model.set(forecast=self.settings.stated | {**keys}).forecast
 
     def plot(self) -> "Figure":
         """The data, the fit and the forecast's fan."""
         from epiloom.report.plots import fans
 
-        fit = self.fit
-        return fans(fit.fitted, summary_of_draws(self.draws), fit.observed.dataset)
+        fit, label = self.fit, "fit"
+        if isinstance(fit, Mixture):
+            label, fit = f"fit of {fit.heaviest}", fit.fits[fit.heaviest]
+        past = fit.fitted[list(self.draws)]
+        return fans(past, summary_of_draws(self.draws), fit.observed.dataset, label)
 
 
 def forecast(
-    fit: Fit,
+    fit: Fit | Mixture,
     horizon: int | None = None,
     *,
     draws: int | None = None,
@@ -67,15 +168,6 @@ def forecast(
 
     `horizon` and `draws` are by default those of the model's `[forecast]`.
     """
-    require_instance("fit", fit, Fit, "Pass the result of epiloom.fit.")
-    model, chosen = fit.model, {"horizon": horizon, "draws": draws}
-    require_draws(model)
-    settings = model.forecast.model_copy(update={k: v for k, v in chosen.items() if v is not None})
-    timeline = fit.observed.timeline.ahead(settings.horizon, settings.every)
-    key = seed_key(seed, "forecast")
-    past = fit.observed
-    future = prepare(model, timeline, model.priors, after=past.timeline, seen=past.series.values)
-    paths = run_ahead(future, fit.ends, key, settings.draws, progress)
-    everything = Labels.of(model, timeline).dataset(paths, ("draw", "time"))
-    streams = list(model.observations)
-    return Forecast(fit, everything[streams], everything.drop_vars(streams), timeline)
+    settings = settings_of(fit, horizon=horizon, draws=draws)
+    origins = {name: one.origin for name, one in fits_in("fit", fit).items()}
+    return Forecast(fit, settings, future_of(origins, weights_in(fit), settings, seed, progress))

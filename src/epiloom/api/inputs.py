@@ -87,14 +87,19 @@ def _by_level(rows: np.ndarray, axes: tuple[str, ...]) -> list[Any]:
     return [{"axes": axes, "values": row} if axes else row for row in rows]
 
 
+def with_calendar(observed: Observed) -> dict[str, Any]:
+    """The change that tells a model the dates of its data."""
+    if not observed.series.dated or observed.model.start is not None:
+        return {}
+    if (zero := observed.timeline.clock.zero or 0.0) % 1:
+        raise InputError("start", "is needed for the calendar. Give a date.")
+    return {"start": as_moments([zero], dated=True)[0]}
+
+
 def _taken_from_data(observed: Observed, wanted: Mapping[str, Wanted]) -> dict[str, Any]:
     """What the model leaves to the data: its start date, weekday effects and late reports."""
-    model, series, changes = observed.model, observed.series, dict[str, Any]()
-    if series.dated and model.start is None and (model.resolved.undated or model.day_zero):
-        zero = observed.timeline.clock.zero or 0.0
-        if zero % 1:
-            raise InputError("start", "is needed for the calendar. Give a date.")
-        changes["start"] = as_moments([zero], dated=True)[0]
+    model, series = observed.model, observed.series
+    changes = with_calendar(observed) if model.resolved.undated or model.day_zero else {}
     for name, seen in model.observations.items():
         place, late = f"observations.{name}", seen.reported
         if isinstance(late, Vintages):
@@ -124,6 +129,11 @@ def _common_period(model: Model) -> float:
     return float(period)
 
 
+def require_observations(model: Model) -> None:
+    if not model.observations:
+        raise InputError("observations", "the model has none to compare with data. Add one.")
+
+
 def require_draws(model: Model) -> None:
     for stream in model.resolved.structure.streams:
         if not stream.noise.draw:
@@ -133,8 +143,7 @@ def require_draws(model: Model) -> None:
 def observe(model: Model, data: Source) -> Observed:
     """Read what a model observes from a path or a frame."""
     require_model(model)
-    if not model.observations:
-        raise InputError("observations", "the model has none to compare with data. Add one.")
+    require_observations(model)
     for name, seen in model.observations.items():
         if seen.noise == "exact" and model.dynamics == "sde":
             problem = "a diffusion never meets a count exactly. Use poisson, or other dynamics."
@@ -147,6 +156,7 @@ def observe(model: Model, data: Source) -> Observed:
             kind="amount"
             if (seen.noise, stream.noise.support) == ("exact", "real")
             else stream.noise.support,
+            blank=model.data.blank.get(stream.name),
         )
         for stream, seen in zip(structure.streams, model.observations.values(), strict=True)
     }

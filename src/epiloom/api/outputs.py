@@ -11,8 +11,9 @@ import xarray as xr
 from epiloom.api.filter_result import FilterResult
 from epiloom.api.fit_events import UNDETECTED, first_times
 from epiloom.api.fit_result import Fit
-from epiloom.api.forecasting import Forecast
+from epiloom.api.forecasting import Forecast, hub_of
 from epiloom.api.labels import draws_table, summary_of_chains, summary_table
+from epiloom.api.mixture import Mixture
 from epiloom.data.files import write_csv, write_text
 from epiloom.model.model import Model
 from epiloom.settings import Filter
@@ -31,6 +32,7 @@ NET_FILES = ("transitions.csv", "incidence.csv")
 EQUILIBRIUM_FILE = "equilibrium.csv"
 PATHS_FILE = "paths.csv"
 HIDDEN_FILES = ("hidden_events.csv", "hidden_times.csv", "hidden_start.csv")
+VARIANTS = "variants"
 CHECKPOINT_FILE = "checkpoint.db"
 
 
@@ -108,8 +110,7 @@ def write_filter(result: FilterResult, folder: Path, smooth: bool, title: str | 
         write_text(filter_report(title, result, smoothing), folder / "report.html")
 
 
-def write_fit(fit: Fit, folder: Path) -> None:
-    fit.save(folder / "fit.nc")
+def _write_tables(fit: Fit, folder: Path) -> tuple[str, ...]:
     verdict = fit.verdict
     _write_summary(
         fit,
@@ -124,9 +125,10 @@ def write_fit(fit: Fit, folder: Path) -> None:
     )
     write_csv(fit.parameters, folder / "parameters.csv")
     _write_by_row(fit.states, fit.predictions, fit.groups["diagnostics"], folder)
+    return ("parameters.csv", *_BY_ROW, *_write_hidden(fit, folder))
 
 
-def write_hidden(fit: Fit, folder: Path) -> tuple[str, ...]:
+def _write_hidden(fit: Fit, folder: Path) -> tuple[str, ...]:
     """Whichever of `HIDDEN_FILES` the fit has."""
     events = times = start = None
     if fit.events is not None:
@@ -145,12 +147,40 @@ def write_hidden(fit: Fit, folder: Path) -> tuple[str, ...]:
     return tuple(tables)
 
 
-def write_forecast(ahead: Forecast, folder: Path) -> None:
-    write_csv(ahead.to_hubverse(), folder / "forecast.csv")
-    write_csv(draws_table(ahead.draws), folder / "forecast_draws.csv")
+def _write_variants(mixture: Mixture, folder: Path, title: str | None) -> tuple[str, ...]:
+    for name, fit in mixture.fits.items():
+        write_fit(fit, None, folder / VARIANTS / name, title and f"{title}, variant {name}")
+    tables = {name: fit.parameters for name, fit in mixture.fits.items()}
+    write_csv(pd.concat(tables, names=["variant"]).reset_index(0), folder / "parameters.csv")
+    summary = {"weights": mixture.weights, "warnings": mixture.warnings}
+    write_text(json.dumps(summary, indent=2) + "\n", folder / "summary.json")
+    return "parameters.csv", "summary.json", VARIANTS
 
 
-def write_fit_report(title: str, fit: Fit, ahead: Forecast | None, folder: Path) -> None:
-    from epiloom.api.reporting import fit_report
+def write_fit(
+    fit: Fit | Mixture, ahead: Forecast | None, folder: Path, title: str | None
+) -> tuple[str, ...]:
+    """With a `title`, the report too. It gives the names of what it wrote."""
+    fit.save(folder / "fit.nc")
+    names = (
+        _write_tables(fit, folder) if isinstance(fit, Fit) else _write_variants(fit, folder, title)
+    )
+    names = ("fit.nc", *names)
+    if ahead:
+        write_csv(ahead.to_hubverse(), folder / "forecast.csv")
+        write_csv(draws_table(ahead.draws), folder / "forecast_draws.csv")
+        names = ("forecast.csv", "forecast_draws.csv", *names)
+    if not title:
+        return names
+    from epiloom.api import reporting
 
-    write_text(fit_report(title, fit, ahead), folder / "report.html")
+    if isinstance(fit, Fit):
+        write_text(reporting.fit_report(title, fit, ahead), folder / "report.html")
+    else:
+        write_text(reporting.mixture_report(title, fit, ahead), folder / "report.html")
+    return (*names, "report.html")
+
+
+def write_submission(ahead: Forecast, folder: Path) -> Path:
+    """Where it would lie in a hub."""
+    return ahead.submit(folder / "model-output" / hub_of(ahead.settings).model_id)

@@ -1,5 +1,6 @@
 """Chooses what `report.html` shows for each kind of result."""
 
+import pandas as pd
 import xarray as xr
 
 from epiloom.api.checking import describe_data, describe_dynamics
@@ -8,6 +9,7 @@ from epiloom.api.fit_events import UNDETECTED
 from epiloom.api.fit_result import Fit, by_name
 from epiloom.api.forecasting import Forecast
 from epiloom.api.labels import summary_of_chains, summary_of_draws, summary_table
+from epiloom.api.mixture import Mixture
 from epiloom.model.model import Model
 from epiloom.model.structure import R_EFFECTIVE
 from epiloom.report import plots
@@ -118,3 +120,12 @@ def fit_report(title: str, fit: Fit, ahead: Forecast | None) -> str:
     parts += _last_parts(fit.model, fit.ess, fit.filter.size if fit.filter else 0)
     facts = [*verdict.approximations, *verdict.notes, fit.account, *describe_data(observed)]
     return render(title, facts, verdict.doubts, parts, verdict.headline)
+
+
+def mixture_report(title: str, mixture: Mixture, ahead: Forecast | None) -> str:
+    """Each variant has a page of its own."""
+    fits, note = mixture.fits, "Each has a report in the folder variants."
+    rows = [(x, mixture.weights[x], fits[x].method, fits[x].verdict.headline) for x in fits]
+    table = pd.DataFrame(rows, columns=["variant", "weight", "method", "verdict"])
+    parts = [*([_forecast_part(ahead)] if ahead else []), Part("Variants", note, table=table)]
+    return render(title, describe_data(fits[mixture.heaviest].observed), mixture.warnings, parts)

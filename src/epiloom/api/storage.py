@@ -13,6 +13,8 @@ import xarray as xr
 
 from epiloom.api.fit_result import Fit, arrays_of
 from epiloom.api.inputs import require_model
+from epiloom.api.mixture import Mixture
+from epiloom.data.clock import days_in
 from epiloom.data.files import replacing
 from epiloom.data.series import Series
 from epiloom.dynamics.derived import fingerprint
@@ -37,7 +39,15 @@ def description_of(model: Model) -> str:
     return json.dumps(model.to_dict(), default=_as_json)
 
 
-def save_fit(fit: Fit, path: Path) -> None:
+def _root(about: Any, key: str = "about") -> xr.Dataset:
+    text = json.dumps(about, default=_as_json)
+    return xr.Dataset(attrs={"epiloom_format": FORMAT_VERSION, key: text})
+
+
+def _tree(fit: Fit | Mixture) -> xr.DataTree:
+    if isinstance(fit, Mixture):
+        fits = {name: _tree(one) for name, one in fit.fits.items()}
+        return xr.DataTree(_root(dict(fit.weights), "weights"), fits)
     about = {name: getattr(fit, name) for name in _PLAIN_FIELDS} | {
         "model": fit.model.to_dict(),
         "fingerprint": fingerprint(fit.model.resolved, fit.observed.timeline.times),
@@ -46,11 +56,12 @@ def save_fit(fit: Fit, path: Path) -> None:
         "revised": fit.revised,
         "data": fit.series.account,
     }
-    root = xr.Dataset(
-        attrs={"epiloom_format": FORMAT_VERSION, "about": json.dumps(about, default=_as_json)}
-    )
+    return xr.DataTree.from_dict({"/": _root(about), **fit.groups})
+
+
+def save_fit(fit: Fit | Mixture, path: Path) -> None:
     with replacing(path) as scratch:
-        xr.DataTree.from_dict({"/": root, **fit.groups}).to_netcdf(scratch, engine="h5netcdf")
+        _tree(fit).to_netcdf(scratch, engine="h5netcdf")
 
 
 def _with_code(saved: Any, given: Any, place: str) -> Any:
@@ -72,8 +83,7 @@ def _fit_from(tree: xr.DataTree, given: Model | None) -> Fit:
     about = json.loads(tree.attrs["about"])
     groups = {name: group.to_dataset() for name, group in tree.children.items()}
     times = groups["observed_data"]["time"].values
-    dated = times.dtype.kind == "M"
-    days = times.astype("datetime64[D]").astype(float) if dated else times
+    dated, days = times.dtype.kind == "M", days_in(times)
     has_code, model = json.dumps(_CODE) in json.dumps(about["model"]), None
     if given or not has_code:
         model = Model(**_with_code(about["model"], given and given.to_dict(), "model"))
@@ -94,8 +104,14 @@ def _fit_from(tree: xr.DataTree, given: Model | None) -> Fit:
     return fit
 
 
-def load_fit(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
-    """Read a fit that `Fit.save` or the command line wrote.
+def _mixture_from(tree: xr.DataTree, given: Model | None) -> Mixture:
+    weights = json.loads(tree.attrs["weights"])
+    fits = {x: _fit_from(tree.children[x], given and given.variant(x)) for x in weights}
+    return Mixture(fits, weights)
+
+
+def load_fit(path: str | os.PathLike[str], model: Model | None = None) -> Any:
+    """Read a `Fit` or a `Mixture` that its `save` or the command line wrote.
 
     If its model had Python functions, forecasting and updating need that `model` again.
     """
@@ -105,7 +121,7 @@ def load_fit(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
     try:
         with xr.open_datatree(place, engine="h5netcdf") as tree:
             if tree.attrs["epiloom_format"] <= FORMAT_VERSION:
-                return _fit_from(tree.load(), model)
+                return (_mixture_from if "weights" in tree.attrs else _fit_from)(tree.load(), model)
     except InputError:
         raise
     except (OSError, KeyError, ValueError) as error:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from epiloom.api.fit_result import Fit, arrays_of
-from epiloom.api.inputs import Observed, require_instance
+from epiloom.api.inputs import Observed
 from epiloom.api.labels import Labels
 from epiloom.data.clock import as_days
 from epiloom.dynamics.schedule import make_schedule
@@ -92,7 +92,6 @@ def joined(earlier: Fit, later: Fit, observed: Observed) -> Fit:
 def update_from(earlier: Fit | None, observed: Observed) -> Update:
     if earlier is None:
         return Update()
-    require_instance("earlier", earlier, Fit, "Pass a fit, or read one with epiloom.load_fit.")
     model, posterior = observed.model, earlier.posterior
     levels, axes_of = model.resolved.structure.levels, Labels.of_priors(model).axes_of
     wanted = {name: [list(levels[axis]) for axis in axes] for name, axes in axes_of.items()}

@@ -1,16 +1,32 @@
 """The commands. Each imports the library only when it runs, so that `--help` is quick."""
 
-import tomllib
-import warnings
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import epiloom
+from epiloom.cli import forecasts
+from epiloom.cli.options import (
+    OUT,
+    Changes,
+    DataPath,
+    Draws,
+    Dynamics,
+    Earlier,
+    Filter,
+    Folder,
+    Horizon,
+    Method,
+    ModelPath,
+    Particles,
+    Report,
+    Seed,
+    load_model,
+    spare_inputs,
+    wrote,
+)
 from epiloom.cli.terminal import bar, plain_messages, resumable
-from epiloom.errors import InputError
 
 app = typer.Typer(
     help="Describe an epidemic once; simulate it, fit it to surveillance data and forecast.",
@@ -19,82 +35,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A TOML model file.")]
-DataPath = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of the data.")
-]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="NAME=VALUE",
-        help="Change a parameter, a table or a key, such as beta=0.3 or data.until=2025-01-04.",
-    ),
-]
-Dynamics = Annotated[
-    str | None, typer.Option(help="ode, sde, discrete or continuous, in place of the model's.")
-]
-Filter = Annotated[str | None, typer.Option("--filter", help="particle, ukf, enkf or block.")]
-Method = Annotated[
-    str | None, typer.Option(help="auto, pmmh, events, nuts, map, mle, if2, eki, abc or liu-west.")
-]
-Earlier = Annotated[
-    Path | None, typer.Option("--update", help="The fit.nc of earlier data, to start from.")
-]
-Particles = Annotated[int | None, typer.Option(help="How many particles or members.")]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
-Folder = Annotated[Path, typer.Option("--out", help="The folder to write to.")]
-Report = Annotated[bool, typer.Option(help="Whether to write report.html.")]
-OUT = Path("out")
-
-# The key of the model file that each option stands for.
-KEYS = {
-    "dynamics": "dynamics",
-    "filter": "filter.method",
-    "method": "fit.method",
-    "horizon": "forecast.horizon",
-    "draws": "forecast.draws",
-}
-
-
-def _parsed(change: str) -> tuple[str, Any]:
-    name, equals, text = (part.strip() for part in change.partition("="))
-    if not (name and equals and text):
-        raise InputError(f"--set {change}", "should be NAME=VALUE, such as beta=0.3.")
-    try:
-        return name, tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return name, text  # a formula, a path or a code such as 06
-
-
-def _load(
-    path: Path, changes: list[str] | None, particles: int | None = None, **options: Any
-) -> "epiloom.Model":
-    given = {KEYS[option]: value for option, value in options.items() if value is not None}
-    model = epiloom.load(path, dict(map(_parsed, changes or [])) | given)
-    if particles is None:
-        return model
-    if model.filter.method == "ukf":
-        warnings.warn(
-            "The unscented filter has no particles, so --particles does nothing.", stacklevel=1
-        )
-        return model
-    return model.set(
-        {"filter.members" if model.filter.method == "enkf" else "filter.particles": particles}
-    )
-
-
-def _spare_inputs(out: Path, names: Sequence[str], *inputs: Path) -> None:
-    for name in names:
-        if any((out / name).resolve() == path.resolve() for path in inputs):
-            raise InputError(
-                str(out / name), "is an input, and would be overwritten. Change --out."
-            )
-
-
-def _wrote(out: Path, names: Sequence[str]) -> None:
-    typer.echo(f"Wrote to {out}: {', '.join(names)}")
 
 
 @app.command()
@@ -107,7 +47,7 @@ def check(
 ) -> None:
     """Show how a model and its data are understood, and any fault."""
     with bar("Checking"):
-        checked = epiloom.check(_load(model, changes, dynamics=dynamics), data)
+        checked = epiloom.check(load_model(model, changes, dynamics=dynamics), data)
     typer.echo(checked)
 
 
@@ -127,13 +67,13 @@ def show(
 
     names = outputs.FILES["show"] + outputs.NET_FILES * net
     names += (outputs.EQUILIBRIUM_FILE,) * bool(equilibrium)
-    _spare_inputs(out, names, model)
-    loaded = _load(model, changes)
+    spare_inputs(out, names, model)
+    loaded = load_model(model, changes)
     if equilibrium:
         outputs.write_equilibrium(epiloom.equilibrium(loaded, equilibrium), out)
     outputs.write_views(loaded, out, net)
     typer.echo(loaded.equations())
-    _wrote(out, names)
+    wrote(out, names)
 
 
 @app.command()
@@ -152,15 +92,15 @@ def simulate(
     """Run a model at its stated values, or with draws from its priors."""
     from epiloom.api import outputs
 
-    _spare_inputs(out, outputs.FILES["simulate"], model)
-    loaded = _load(model, changes, dynamics=dynamics)
+    spare_inputs(out, outputs.FILES["simulate"], model)
+    loaded = load_model(model, changes, dynamics=dynamics)
     with bar("Simulating") as progress:
         runs = epiloom.simulate(
             loaded, days, draws, every=every, prior=prior, seed=seed, progress=progress
         )
     with bar("Writing"):
         outputs.write_simulation(runs, out)
-    _wrote(out, outputs.FILES["simulate"])
+    wrote(out, outputs.FILES["simulate"])
 
 
 @app.command()
@@ -183,8 +123,8 @@ def filter(
 
     names = outputs.FILES["filter"] + ("report.html",) * report
     names += (outputs.PATHS_FILE,) * (paths is not None)
-    _spare_inputs(out, names, model, data)
-    loaded = _load(model, changes, dynamics=dynamics, filter=filter_name, particles=particles)
+    spare_inputs(out, names, model, data)
+    loaded = load_model(model, changes, dynamics=dynamics, filter=filter_name, particles=particles)
     with bar("Filtering") as progress:
         result = epiloom.filter(loaded, data, seed=seed, progress=progress)
     with bar("Summarising") as progress:
@@ -198,7 +138,7 @@ def filter(
     with bar("Writing"):
         outputs.write_filter(result, out, smooth, f"{model.name}: filter" if report else None)
     typer.echo(result)
-    _wrote(out, names)
+    wrote(out, names)
 
 
 def _fit(
@@ -212,10 +152,12 @@ def _fit(
 ) -> None:
     """Fit, forecast if that is the command, and write it all."""
     from epiloom.api import outputs
+    from epiloom.api.forecasting import hub_of
 
-    names = outputs.FILES[command] + ("report.html",) * report
     checkpoint, ahead = out / outputs.CHECKPOINT_FILE, None
-    _spare_inputs(out, (*names, *outputs.HIDDEN_FILES, checkpoint.name), *paths)
+    written = *outputs.FILES[command], *outputs.HIDDEN_FILES, checkpoint.name, "report.html"
+    spare_inputs(out, written, *paths)
+    hub_of(model.forecast)  # a fault in the hub's rules is found before the fit
     before = epiloom.load_fit(earlier) if earlier else None
     with resumable(checkpoint), bar("Fitting") as progress:
         past = epiloom.fit(
@@ -225,15 +167,15 @@ def _fit(
         with bar("Forecasting") as progress:
             ahead = epiloom.forecast(past, seed=seed, progress=progress)
     with bar("Writing"):
-        outputs.write_fit(past, out)
-        names += outputs.write_hidden(past, out)
-        if ahead:
-            outputs.write_forecast(ahead, out)
-        if report:
-            outputs.write_fit_report(f"{paths[0].name}: {command}", past, ahead, out)
+        title = f"{paths[0].name}: {command}" if report else None
+        names = outputs.write_fit(past, ahead, out, title)
     checkpoint.unlink(missing_ok=True)
     typer.echo(past)
-    _wrote(out, names)
+    wrote(out, names)
+    if ahead and (
+        model.forecast.model_id or model.forecast.tasks or model.forecast.format != "csv"
+    ):
+        typer.echo(f"For the hub: {outputs.write_submission(ahead, out)}")
 
 
 @app.command()
@@ -252,7 +194,7 @@ def fit(
     report: Report = True,
 ) -> None:
     """Estimate the parameters that have priors."""
-    loaded = _load(
+    loaded = load_model(
         model, changes, dynamics=dynamics, filter=filter_name, particles=particles, method=method
     )
     _fit("fit", (model, data), loaded, earlier, seed, out, report)
@@ -263,12 +205,8 @@ def fit(
 def forecast(
     model: ModelPath,
     data: DataPath,
-    horizon: Annotated[
-        int | None, typer.Option(help="Reporting periods ahead. [default: the model's, or 4]")
-    ] = None,
-    draws: Annotated[
-        int | None, typer.Option(help="How many paths. [default: the model's, or 4000]")
-    ] = None,
+    horizon: Horizon = None,
+    draws: Draws = None,
     method: Method = None,
     earlier: Earlier = None,
     filter_name: Filter = None,
@@ -280,7 +218,7 @@ def forecast(
     report: Report = True,
 ) -> None:
     """Fit a model, and forecast its next reports."""
-    loaded = _load(
+    loaded = load_model(
         model,
         changes,
         dynamics=dynamics,
@@ -291,3 +229,7 @@ def forecast(
         draws=draws,
     )
     _fit("forecast", (model, data), loaded, earlier, seed, out, report)
+
+
+for command in (forecasts.scenarios, forecasts.backtest, forecasts.score, forecasts.validate):
+    app.command()(command)

@@ -10,7 +10,7 @@ from epiloom.data.tables import Source, Table, read_cells, read_table
 from epiloom.errors import InputError, require_known
 
 
-def _positions(path: Path, labels: list[str], levels: Sequence[str]) -> list[int]:
+def _positions(path: Path | str, labels: list[str], levels: Sequence[str]) -> list[int]:
     counted = np.arange(len(levels))
     if np.array_equal(pd.to_numeric(labels, errors="coerce"), counted):
         numbers = pd.to_numeric(list(levels), errors="coerce")
@@ -33,7 +33,7 @@ def _complete(table: Table, columns: Sequence[str]) -> np.ndarray:
     return np.transpose(numbers)
 
 
-def read_labels(path: Path) -> list[str]:
+def read_labels(path: Source) -> list[str]:
     """The first column of a table with a header."""
     table = read_table(path)
     labels = table.text(table.header[0])
@@ -41,12 +41,18 @@ def read_labels(path: Path) -> list[str]:
     return list(labels)
 
 
-def read_columns(path: Path, levels: Sequence[str], columns: Sequence[str]) -> np.ndarray:
+def read_columns(path: Source, levels: Sequence[str], columns: Sequence[str]) -> np.ndarray:
     """Some columns of a table whose first holds the levels, with a row for each level."""
     table = read_table(path)
     return _complete(
-        table.keep(_positions(path, list(table.text(table.header[0])), levels)), columns
+        table.keep(_positions(table.name, list(table.text(table.header[0])), levels)), columns
     )
+
+
+def read_by_label(path: Source, column: str) -> dict[str, float]:
+    """One such column, for whichever levels the table has."""
+    labels = list(dict.fromkeys(read_labels(table := read_table(path))))
+    return dict(zip(labels, read_columns(table, labels, [column])[:, 0].tolist(), strict=True))
 
 
 def read_array(path: Path, levels: Sequence[Sequence[str]]) -> np.ndarray:
@@ -90,7 +96,7 @@ def _by_cell(table: Table, labels: Mapping[str, Sequence[str]], column: str) -> 
     return values
 
 
-def read_long(path: Path, labels: Mapping[str, Sequence[str]], column: str) -> np.ndarray:
+def read_long(path: Source, labels: Mapping[str, Sequence[str]], column: str) -> np.ndarray:
     """A column of a table that has a row for each cell, and a column of labels for each axis."""
     return _every_cell(read_table(path), labels, column)
 

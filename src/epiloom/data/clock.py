@@ -47,3 +47,14 @@ class Clock:
         if self.zero is None:
             return f"day {time:.10g}"
         return str(self.labels(time)).removesuffix("T00:00:00")
+
+
+def as_labels(days: ArrayLike, dated: bool) -> np.ndarray:
+    """Days since 1970 as dates, and other days as they are."""
+    return Clock(0.0 if dated else None).labels(days)
+
+
+def days_in(labels: ArrayLike) -> np.ndarray:
+    """The inverse of `as_labels`."""
+    labels = np.asarray(labels)
+    return (labels.astype("datetime64[D]") if labels.dtype.kind == "M" else labels).astype(float)

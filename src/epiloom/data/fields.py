@@ -3,6 +3,7 @@
 import datetime
 import math
 import numbers
+import os
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainValidator
@@ -26,5 +27,10 @@ def _as_texts(value: Any) -> list[Any]:
     return [str(item) if isinstance(item, datetime.date) else item for item in items]
 
 
+def path_as_text(given: Any) -> Any:
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
+PathField = Annotated[str, BeforeValidator(path_as_text)]
 MomentField = Annotated[Moment, PlainValidator(_as_moment)]
 OneOrMore = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]

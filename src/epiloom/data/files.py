@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from epiloom.errors import InputError
 
@@ -42,6 +44,11 @@ def write_text(text: str, path: Path) -> None:
     """Write UTF-8 text."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_parquet(table: pa.Table, path: Path) -> None:
+    with replacing(path) as scratch:
+        pq.write_table(table, scratch)
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

@@ -1,15 +1,15 @@
 """Finding a model's observations and their time axis in a table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from epiloom.data.clock import Moment, as_days
-from epiloom.data.fields import MomentField, OneOrMore
-from epiloom.data.tables import Table
+from epiloom.data.clock import as_days
+from epiloom.data.fields import MomentField, OneOrMore, PathField
+from epiloom.data.tables import Table, read_table
 from epiloom.errors import InputError, listing, require_known
 from epiloom.settings import Section
 
@@ -22,9 +22,18 @@ class DataSettings(Section):
     time: str | None = None
     columns: dict[str, str] = {}
     where: dict[str, OneOrMore] = {}
+    without: dict[str, OneOrMore] = {}
+    files: dict[str, PathField] = {}
+    blank: dict[str, float] = {}
     since: MomentField | None = None
     until: MomentField | None = None
     line_list: bool = False
+
+    def covers(self, times: np.ndarray, dated: bool) -> np.ndarray:
+        """Which times lie from `since` to `until`."""
+        low = -np.inf if self.since is None else as_days("data.since", self.since, dated)
+        high = np.inf if self.until is None else as_days("data.until", self.until, dated)
+        return (times >= low) & (times <= high)
 
 
 class Wanted(NamedTuple):
@@ -33,6 +42,7 @@ class Wanted(NamedTuple):
     column: str
     levels: dict[str, tuple[str, ...]]  # of each axis that it is reported by
     kind: str  # "count", "amount" (not negative), "positive" or "real"
+    blank: float | None = None  # a value that means that there is none
 
 
 def has_values(values: np.ndarray) -> np.ndarray:
@@ -54,8 +64,18 @@ class Series:
         """The times at which each observation has any value."""
         return {name: has_values(values) for name, values in self.values.items()}
 
+    def on(self, times: np.ndarray) -> "Series":
+        """With blank rows at any further times."""
+        times = np.union1d(self.times, times)
+        values = {
+            name: np.full((len(times), *x.shape[1:]), np.nan) for name, x in self.values.items()
+        }
+        for name, grid in values.items():
+            grid[np.searchsorted(times, self.times)] = self.values[name]
+        return replace(self, times=times, values=values)
 
-def _time_column(table: Table, settings: DataSettings) -> str:
+
+def time_column_of(table: Table, settings: DataSettings) -> str:
     if settings.time:
         return settings.columns.get(settings.time, settings.time)
     renamed = [settings.columns[name] for name in TIME_COLUMNS if name in settings.columns]
@@ -70,8 +90,8 @@ def _time_column(table: Table, settings: DataSettings) -> str:
 
 def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
     """A column as days, and whether it held dates."""
-    text = table.text(column)
-    table.refuse(column, text == "", "but every row needs a time.")
+    codes, text = pd.factorize(table.text(column))
+    table.refuse(column, (text == "")[codes], "but every row needs a time.")
     if column.lower() != "date" and pd.notna(pd.to_numeric(text, errors="coerce")).any():
         times = table.numbers(column)
         table.refuse(column, np.isnan(times), "but every row needs a time.")
@@ -80,7 +100,7 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
         return times, False
     # The date as written, whatever time of day or zone follows it.
     days = [cell.replace("T", " ").partition(" ")[0] for cell in text]
-    dates = pd.to_datetime(days, format="%Y-%m-%d", errors="coerce")
+    dates = pd.to_datetime(days, format="%Y-%m-%d", errors="coerce")[codes]
     table.refuse(
         column,
         dates.isna(),
@@ -91,16 +111,14 @@ def read_times(table: Table, column: str) -> tuple[np.ndarray, bool]:
 
 
 def matching(table: Table, settings: DataSettings) -> Table:
-    """The rows that `where` keeps."""
+    """The rows that `where` keeps and `without` does not leave out."""
+    for name, unwanted in settings.without.items():
+        table = table.keep(~np.isin(table.text(settings.columns.get(name, name)), unwanted))
     for name, allowed in settings.where.items():
         text = table.text(settings.columns.get(name, name))
         require_known(f"data.where.{name}", "value", allowed, text)
         table = table.keep(np.isin(text, allowed))
     return table
-
-
-def _bound(key: str, moment: Moment | None, dated: bool, default: float) -> float:
-    return default if moment is None else as_days(f"data.{key}", moment, dated)
 
 
 def _repeated(table: Table, slots: np.ndarray, column: str) -> InputError:
@@ -124,6 +142,7 @@ def _on_grid(
     """One observation's values by time and level, given each table row's place in time."""
     column = columns.get(wanted.column, wanted.column)
     values = table.numbers(column)
+    values[values == wanted.blank] = np.nan
     if wanted.kind == "positive":
         table.refuse(column, values <= 0, "but this noise needs positive values. Use another.")
     if wanted.kind != "real":
@@ -142,19 +161,47 @@ def _on_grid(
     return grid
 
 
-def read_series(table: Table, settings: DataSettings, wanted: Mapping[str, Wanted]) -> Series:
-    """The `wanted` observations, from the rows that `settings` keep."""
-    total, time_column = len(table), _time_column(table, settings)
+def _read_one(table: Table, settings: DataSettings, wanted: Mapping[str, Wanted]) -> Series:
+    total, time_column = len(table), time_column_of(table, settings)
     if not total:
         raise InputError(table.name, "has no rows.")
     table = matching(table, settings)
     times, dated = read_times(table, time_column)
-    inside = times >= _bound("since", settings.since, dated, -np.inf)
-    inside &= times <= _bound("until", settings.until, dated, np.inf)
-    if not inside.any():
+    if not (inside := settings.covers(times, dated)).any():
         raise InputError(table.name, "has no rows between data.since and data.until.")
     table = table.keep(inside)
     axis, rows = np.unique(times[inside], return_inverse=True)
     values = {name: _on_grid(table, rows, one, settings.columns) for name, one in wanted.items()}
     account = f"{len(rows)} of {total} rows of {table.name}, timed by the column {time_column}"
     return Series(axis, dated, values, account)
+
+
+def _beside(main: Series, name: str, settings: DataSettings, wanted: Wanted) -> Series:
+    """With an observation from a file of its own, over the same span of time."""
+    table = read_table(settings.files[name])
+    own = {
+        key: {k: x for k, x in rule.items() if table.positions(settings.columns.get(k, k))}
+        for key, rule in (("where", settings.where), ("without", settings.without))
+    }
+    settings = settings.model_copy(update=own | {"since": None, "until": None})
+    times, dated = read_times(table, time_column_of(table, settings))
+    if dated != main.dated:
+        raise InputError(table.name, "should have dates if the data do, and otherwise days.")
+    if not (inside := (times >= main.times[0]) & (times <= main.times[-1])).any():
+        nothing = np.full((len(main.times), *map(len, wanted.levels.values())), np.nan)
+        account = f"{main.account}; no row of {table.name} lies among those"
+        return replace(main, values=main.values | {name: nothing}, account=account)
+    other = _read_one(table.keep(inside), settings, {name: wanted})
+    main, other = main.on(other.times), other.on(main.times)
+    account = f"{main.account}; and over that span, {other.account}"
+    return replace(main, values=main.values | other.values, account=account)
+
+
+def read_series(table: Table, settings: DataSettings, wanted: Mapping[str, Wanted]) -> Series:
+    """The `wanted` observations, from the rows that `settings` keep."""
+    series = _read_one(
+        table, settings, {k: x for k, x in wanted.items() if k not in settings.files}
+    )
+    for name in (name for name in wanted if name in settings.files):
+        series = _beside(series, name, settings, wanted[name])
+    return replace(series, values={name: series.values[name] for name in wanted})

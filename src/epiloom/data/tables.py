@@ -14,7 +14,6 @@ import pandas as pd
 from epiloom.data.files import read_text
 from epiloom.errors import InputError, unknown
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _MISSING = {"", "na", "n/a", "nan", "null"}
 
 
@@ -55,10 +54,12 @@ class Table:
             raise unknown(self.name, "column", column, self.header)
         if len(found) > 1:
             raise InputError(self.name, f"has two columns named {column!r}. Rename one.")
-        return np.array([_as_text(cell) for cell in self.cells[:, found[0]]], object)
+        codes, distinct = pd.factorize(self.cells[:, found[0]], use_na_sentinel=False)
+        return np.array([_as_text(cell) for cell in distinct], object)[codes]
 
     def blanks(self, column: str) -> np.ndarray:
-        return np.array([cell.lower() in _MISSING for cell in self.text(column)], bool)
+        codes, distinct = pd.factorize(self.text(column))
+        return np.array([cell.lower() in _MISSING for cell in distinct], bool)[codes]
 
     def refuse(self, column: str, bad: np.ndarray, problem: str) -> None:
         """Raise for the first cell of `column` that is `bad`, if any is."""
@@ -84,6 +85,9 @@ class Table:
         bad[bad] = ~self.keep(bad).blanks(column)
         self.refuse(column, bad, "which is not a plain number. Leave a missing value blank.")
         return values
+
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Table
 
 
 def read_cells(path: Path) -> Table:
@@ -125,6 +129,8 @@ def _from_frame(name: str, frame: pd.DataFrame) -> Table:
 
 def read_table(source: Source) -> Table:
     """A frame, a Parquet file or a delimited file with a header."""
+    if isinstance(source, Table):
+        return source
     if isinstance(source, pd.DataFrame):
         return _from_frame("the data", source)
     if not isinstance(source, str | os.PathLike):

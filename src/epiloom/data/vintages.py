@@ -46,7 +46,7 @@ def read_releases(
     """Each that the `column` tells apart, in order."""
     across = {k: x for k, x in settings.where.items() if settings.columns.get(k, k) != column}
     table = matching(table, settings.model_copy(update={"where": across}))
-    whole = settings.model_copy(update={"since": None, "until": None, "where": {}})
+    whole = settings.model_copy(update={"since": None, "until": None, "where": {}, "files": {}})
     labels, releases = table.text(column), []
     for label in sorted(set(labels), key=lambda label: (len(label), label)):
         series = read_series(table.keep(labels == label), whole, {column: wanted})

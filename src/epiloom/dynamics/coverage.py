@@ -11,6 +11,8 @@ def _require_covariates(model: Model, timeline: Timeline) -> None:
     spin_up = (structure.beginning and structure.beginning.days) or 0
     spans = dict.fromkeys(structure.quantities, (timeline.origin - spin_up, timeline.times[-1]))
     spans |= {part.initial: (timeline.origin, timeline.origin) for part in structure.compartments}
+    if timeline.start > timeline.origin:  # the run goes on from a state that it is given
+        spans = {k: (timeline.start, end) for k, (_, end) in spans.items() if end > timeline.start}
     for stream in structure.streams:
         times = timeline.times[timeline.reports(stream.name) & (timeline.times > timeline.start)]
         span = times.min(initial=float("inf")), times.max(initial=-float("inf"))

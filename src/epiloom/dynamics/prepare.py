@@ -60,6 +60,8 @@ def _state_space(system: System, axis: str | None, distances: str | None) -> Sta
         moments=system.moments if all(noise.variance for noise in noises.values()) else None,
         describe=system.describe,
         project=system.project,
+        totals=system.totals,
+        outliers=system.outliers if any(x.outliers for x in structure.streams) else None,
         support={name: noise.support for name, noise in noises.items()},
         blocks=functools.partial(blocks_along, structure, axis, distances) if axis else None,
         explain=functools.partial(explain, system),
@@ -130,7 +132,7 @@ def prepare(
     resolved, schedule = model.resolved, make_schedule(model, timeline)
     gaussian = bool(method and method.is_gaussian)
     if gaussian:
-        require_gaussian(model)
+        require_gaussian(model, method)
     structure, first = resolved.structure, _first_counts(model, after or timeline, seen)
     stated = stated_numbers(resolved, timeline.origin, first)
     stated |= _newest_rows(model, after or timeline, seen)

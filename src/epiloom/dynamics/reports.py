@@ -46,6 +46,14 @@ class Report:
         variance = self.moments()[1] if self.noise.variance else 1.0
         return outliers.Outlier(self.noise.support, self.mean, variance)
 
+    def as_outlier(self, seen: Array) -> tuple[Array, Array]:
+        """The chance that each value is one, and its log density if so."""
+        nothing = jnp.zeros(self.mean.shape)
+        if self.outliers is None:
+            return nothing, nothing
+        density = self._outlier().log_density(jnp.where(jnp.isnan(seen), 0.0, seen))
+        return jnp.where(jnp.isnan(seen), nothing, self.outliers), nothing + density
+
     def log_density(self, seen: Array) -> Array:
         missing = jnp.isnan(seen)
         value = jnp.where(missing, 0.0, seen)  # keeps NaN out of gradients

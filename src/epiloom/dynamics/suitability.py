@@ -14,7 +14,7 @@ _USE_PARTICLES = "Use the particle filter"
 _MEMBERS_FOR_EACH_VALUE = 50  # with fewer, chance correlations shrink an ensemble
 
 
-def require_gaussian(model: Model) -> None:
+def require_gaussian(model: Model, method: Filter | None = None) -> None:
     """Refuse what two moments cannot describe."""
     structure = model.resolved.structure
     for latent in structure.latents:
@@ -30,9 +30,10 @@ def require_gaussian(model: Model) -> None:
                 raise InputError(place, f"is too skewed for a Gaussian filter. {advice}")
     for stream in structure.streams:
         place = f"observations.{stream.name}"
-        if stream.outliers:
-            problem = "have no variance, which a Gaussian filter needs."
-            raise InputError(f"{place}.outliers", f"{problem} {_USE_PARTICLES}, or remove them.")
+        if stream.outliers and not isinstance(method, EnsembleFilter):
+            problem = "have no variance, which the unscented filter needs."
+            advice = f"{_USE_PARTICLES} or the filter enkf, or remove them."
+            raise InputError(f"{place}.outliers", f"{problem} {advice}")
         if not stream.noise.variance:
             problem = "has no variance, which a Gaussian filter needs."
             raise InputError(f"{place}.noise", f"{problem} {_USE_PARTICLES}, or give it one.")

@@ -15,7 +15,7 @@ from epiloom.dynamics.linearised import Linearised, unit_R0
 from epiloom.dynamics.movers import Mover, thinning
 from epiloom.dynamics.reports import Report
 from epiloom.dynamics.schedule import Step
-from epiloom.dynamics.validity import projected
+from epiloom.dynamics.validity import projected, totals
 from epiloom.model.expressions import Quantity
 from epiloom.model.infection import Infection
 from epiloom.model.scope import Guard, Scope
@@ -136,6 +136,9 @@ class System:
     def project(self, state: State, numbers: Numbers) -> State:
         return projected(self._fixed(numbers), state)
 
+    def totals(self, state: State, numbers: Numbers) -> dict[str, Array | None]:
+        return totals(self._fixed(numbers), state)
+
     def realised(self, key: Array, state: State, numbers: Numbers) -> State:
         """A state that the dynamics can go on from, near one that a Gaussian filter made."""
         state, structure = self.project(state, numbers), self.structure
@@ -176,4 +179,10 @@ class System:
 
     def moments(self, state: State, numbers: Numbers, step: Step) -> tuple[State, State]:
         both = {name: x.moments() for name, x in self._reports(state, numbers, step).items()}
+        return {name: x[0] for name, x in both.items()}, {name: x[1] for name, x in both.items()}
+
+    def outliers(
+        self, seen: State, state: State, numbers: Numbers, step: Step
+    ) -> tuple[State, State]:
+        both = {k: x.as_outlier(seen[k]) for k, x in self._reports(state, numbers, step).items()}
         return {name: x[0] for name, x in both.items()}, {name: x[1] for name, x in both.items()}

@@ -1,6 +1,7 @@
 """Brings a state that a Gaussian filter made back among those that the model can be in."""
 
 import jax.numpy as jnp
+from jax import Array
 
 from epiloom.dynamics import latents
 from epiloom.dynamics.transitions import Counts
@@ -9,25 +10,37 @@ from epiloom.model.scope import Scope
 from epiloom.model.structure import CLOCK
 
 
+def _floors(scope: Scope) -> dict[str, float]:
+    """The least value of each array of the state that is not a count."""
+    processes = scope.structure.latents
+    floors = {name: -jnp.inf for latent in processes for name in latents.held_as(latent)}
+    floors |= {latent.name: -1.0 for latent in processes if latent.kind == "gamma_noise"}
+    return floors | {CLOCK: -jnp.inf}
+
+
+def _total(scope: Scope, counts: Counts) -> Labelled:
+    parts = scope.structure.compartments
+    return scope.headcount({x.name: Labelled(counts[x.name], x.axes) for x in parts})
+
+
+def totals(scope: Scope, state: Counts) -> dict[str, Array | None]:
+    """For a compartment, everyone in the stratum. A tally is part of no total, and so has 1."""
+    everyone, others = _total(scope, state), _floors(scope)
+    found = {name: None if name in others else jnp.ones(()) for name in state}
+    found |= {x.name: everyone.along(x.axes) for x in scope.structure.compartments}
+    return {k: x if x is None else jnp.broadcast_to(x, state[k].shape) for k, x in found.items()}
+
+
 def projected(scope: Scope, state: Counts) -> Counts:
     """No count is negative, and each stratum keeps its total. A valid state is not changed."""
-    structure = scope.structure
-    floors = {name: -jnp.inf for latent in structure.latents for name in latents.held_as(latent)}
-    floors |= {latent.name: -1.0 for latent in structure.latents if latent.kind == "gamma_noise"}
-    floors[CLOCK] = -jnp.inf
+    structure, floors = scope.structure, _floors(scope)
     # Unlike a maximum, this keeps the slope of a count that is exactly 0.
     raised = {k: jnp.where(x < floors.get(k, 0.0), floors.get(k, 0.0), x) for k, x in state.items()}
-
-    def total(counts: Counts) -> Labelled:
-        return scope.headcount(
-            {x.name: Labelled(counts[x.name], x.axes) for x in structure.compartments}
-        )
-
-    added = total({name: raised[name] - state[name] for name in state})
+    added = _total(scope, {name: raised[name] - state[name] for name in state})
     # Taking at most half of anyone keeps a state valid when it is mirrored in its projection.
     kept = elementwise(
         lambda more, everyone: 1 - more / jnp.where(more > 0, jnp.maximum(everyone, 2 * more), 1),
         added,
-        total(raised),
+        _total(scope, raised),
     )
     return raised | {x.name: raised[x.name] * kept.along(x.axes) for x in structure.compartments}

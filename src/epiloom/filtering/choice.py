@@ -44,7 +44,7 @@ def _ensemble(
         values = 1 + values * np.square(areas.closeness).mean()  # and one for what is common
     bearable = max(int(method.members / (_MEMBERS_FOR_EACH_VALUE * max(values, 1))), _SHORTEST_LAG)
     lag = bearable if method.lag is None else method.lag
-    return Ensemble(space, method.members, method.inflation, lag), areas
+    return Ensemble(space, method.members, method.inflation, lag, method.scale == "log"), areas
 
 
 def engine_for(

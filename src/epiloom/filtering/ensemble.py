@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from epiloom.filtering import gaussian
+from epiloom.filtering import gaussian, logarithms, moment_laws
+from epiloom.filtering.discounting import Outliers
 from epiloom.filtering.engine import Sample, Smoothed, Turn, as_rows, like
 from epiloom.filtering.gaussian import Prediction, at_random, smoothly
 from epiloom.filtering.localisation import local_part
@@ -51,6 +52,7 @@ class Ensemble:
     count: int
     inflation: float
     lag: int
+    in_logs: bool
 
     def _valid(self, states: Tree, parameters: Tree) -> Tree:
         """Members projected onto valid states, and scaled back to the mean that they had."""
@@ -93,25 +95,51 @@ class Ensemble:
             self._valid(map_in_tiles(advance, states, self.space.scratch), turn.parameters)
         )
 
+    def _spread(self, states: Tree, parameters: Tree) -> Array:
+        """The members' deviations, on the scale of the update."""
+        scaled = logarithms.of_states(self.space, states, parameters) if self.in_logs else states
+        return _deviations(as_rows(scaled))
+
+    def _shifted(self, states: Tree, changes: Array, parameters: Tree) -> Tree:
+        if self.in_logs:
+            return logarithms.shifted(self.space, states, like(states, changes), parameters)
+        return like(states, as_rows(states) + changes)
+
+    def _measured(self, key: Array, state: Tree, turn: Turn) -> tuple[Tree, Tree]:
+        moments = gaussian.measured(self.space, turn, at_random(key), state)
+        if not self.in_logs:
+            return moments
+        supports = moment_laws.supports(self.space, turn.seen)
+        pairs = jax.tree.map(logarithms.of_moments, supports, *moments)
+        return jax.tree.transpose(jax.tree.structure(turn.seen), None, pairs)
+
+    def _outliers(self, states: Tree, turn: Turn) -> Outliers | None:
+        if not self.space.outliers:
+            return None
+        each = jax.vmap(self.space.outliers, (None, 0, None, None))
+        chances, terms = map(as_rows, each(turn.seen, states, turn.parameters, turn.step))
+        return Outliers(chances.mean(axis=0), jnp.exp(terms).mean(axis=0))
+
     def _revision(self, states: Tree, turn: Turn) -> _Revision:
         key, seen = child(child(turn.key, turn.number), "seen"), ravel_pytree(turn.seen)[0]
-
-        def measure(index: Array, state: Tree) -> tuple[Tree, Tree]:
-            return gaussian.measured(self.space, turn, at_random(child(key, index)), state)
-
-        means, variances = map(as_rows, jax.vmap(measure)(jnp.arange(self.count), states))
+        keys = jax.vmap(child, (None, 0))(key, jnp.arange(self.count))
+        means, variances = map(as_rows, jax.vmap(self._measured, (0, 0, None))(keys, states, turn))
         mean, apart, noise = means.mean(axis=0), _deviations(means), variances.mean(axis=0)
         local = None
         if turn.tuning:
             sizes = [x.size for x in jax.tree.leaves((turn.seen, member(states, 0)))]
-            both = jnp.hstack([apart, _deviations(as_rows(states))])
+            both = jnp.hstack([apart, self._spread(states, turn.parameters)])
             local = local_part(turn.tuning, both, sizes, len(seen))
         covariance = self._covariance(apart, apart, local, turn, slice(len(seen)))
-        new = gaussian.innovation(self.space, turn.seen, Prediction(mean, covariance, noise, mean))
-        shocks = root(noise) * _deviations(draws.normal(child(key, "perturbations"), means.shape))
-        errors = jnp.where(jnp.isnan(seen), 0.0, seen - mean - apart - shocks)
+        predicted, outliers = (
+            Prediction(mean, covariance, noise, mean),
+            self._outliers(states, turn),
+        )
+        new = gaussian.innovation(self.space, turn.seen, predicted, self.in_logs, outliers)
+        shocks = _deviations(draws.normal(child(key, "perturbations"), means.shape))
+        spread = jnp.where(jnp.isnan(seen), 0.0, apart + root(new.perturbations) * shocks)
         inverse = whitened(new.root, jnp.eye(len(seen)))
-        pulls = errors @ inverse.T @ inverse
+        pulls = (new.z - spread @ inverse.T) @ inverse
         return _Revision(apart, local, pulls, new.terms, new.health, new.errors)
 
     def _covariance(
@@ -125,11 +153,9 @@ class Ensemble:
 
     def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
         """Members from the time of an observation or earlier, updated by it."""
-        rows, entries = as_rows(states), slice(revision.pulls.shape[1], None)
-        covariance = self._covariance(
-            _deviations(rows), revision.deviations, revision.local, turn, entries
-        )
-        moved = like(states, rows + revision.pulls @ covariance.T)
+        rows, entries = self._spread(states, turn.parameters), slice(revision.pulls.shape[1], None)
+        covariance = self._covariance(rows, revision.deviations, revision.local, turn, entries)
+        moved = self._shifted(states, revision.pulls @ covariance.T, turn.parameters)
         kept = functools.partial(gaussian.short_of_the_edge, self.space)
         return jax.vmap(kept, (0, 0, None))(states, moved, turn.parameters)
 
@@ -137,8 +163,8 @@ class Ensemble:
         def update() -> tuple[tuple[Tree, Tree], _Revision]:
             states = belief.filtered
             if self.inflation > 1:
-                wider = jax.tree.map(lambda x: x + (self.inflation - 1) * _deviations(x), states)
-                states = self._valid(wider, turn.parameters)
+                more = (self.inflation - 1) * self._spread(states, turn.parameters)
+                states = self._valid(self._shifted(states, more, turn.parameters), turn.parameters)
             revision = self._revision(states, turn)
             return (states, self.revised(states, revision, turn)), revision
 

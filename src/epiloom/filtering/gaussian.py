@@ -10,7 +10,8 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from epiloom.errors import InputError
-from epiloom.filtering import moment_laws
+from epiloom.filtering import logarithms, moment_laws
+from epiloom.filtering.discounting import Outliers, discount
 from epiloom.filtering.engine import Turn, is_observed
 from epiloom.numerics import draws
 from epiloom.numerics.batch import holds_nan, member
@@ -95,6 +96,7 @@ class Innovation(NamedTuple):
     z: Array  # each entry's standardised error, given the earlier ones
     terms: Tree  # its log density, given the same
     health: Array  # the largest of those errors, and the largest relative sd of a positive mean
+    perturbations: Array  # the variance of each entry's, in an ensemble
 
     @property
     def errors(self) -> Array:
@@ -110,31 +112,52 @@ def _vagueness(supports: Tree, seen: Tree, predicted: Prediction) -> Array:
     return jnp.where(counted, jnp.sqrt(variance) / predicted.usual, 0).max()
 
 
-def innovation(space: StateSpace, seen: Tree, predicted: Prediction) -> Innovation:
-    values, unravel = ravel_pytree(seen)
+def _natural_term(
+    support: str, value: Array, mean: Array, variance: Array, *before: Array
+) -> Array:
+    if support != "real":
+        # Earlier entries have moved the mean, and the noise grows with it.
+        first, noise, usual = before
+        first, mean = (jnp.maximum(x, _KEPT * jnp.maximum(usual, 0)) for x in (first, mean))
+        growth = (mean / jnp.where(first > 0, first, 1)) ** (1 if support == "count" else 2)
+        variance = jnp.maximum(variance - noise, 0) + noise * growth
+    return moment_laws.log_density(support, value, mean, variance)
+
+
+def innovation(
+    space: StateSpace,
+    seen: Tree,
+    predicted: Prediction,
+    in_logs: bool = False,
+    outliers: Outliers | None = None,
+) -> Innovation:
+    """If `in_logs`, the prediction and the errors are on the scale of `logarithms`."""
+    supports, (values, unravel) = moment_laws.supports(space, seen), ravel_pytree(seen)
     present = ~jnp.isnan(values)
-    covariance = predicted.covariance + jnp.diag(predicted.noise)
-    root = root_of(jnp.where(present[:, None] & present, covariance, 0.0))
-    z = whitened(root, jnp.where(present, values - predicted.mean, 0.0)[:, None])[:, 0]
-    given_earlier = predicted.mean + (jnp.tril(root, -1) * z).sum(axis=1), jnp.diagonal(root) ** 2
+    filled = unravel(jnp.where(present, values, 1.0))
+    if in_logs:
+        values = ravel_pytree(jax.tree.map(logarithms.of_value, supports, filled))[0]
 
-    def term(support: str, value: Array, mean: Array, variance: Array, *before: Array) -> Array:
-        if support != "real":
-            # Earlier entries have moved the mean, and the noise grows with it.
-            first, noise, usual = before
-            first, mean = (jnp.maximum(x, _KEPT * jnp.maximum(usual, 0)) for x in (first, mean))
-            growth = (mean / jnp.where(first > 0, first, 1)) ** (1 if support == "count" else 2)
-            variance = jnp.maximum(variance - noise, 0) + noise * growth
-        missing = jnp.isnan(value)
-        density = moment_laws.log_density(support, jnp.where(missing, 0.0, value), mean, variance)
-        return jnp.where(missing, 0.0, density)
+    def ordinary(shift: Array, variance: Array) -> Array:
+        moments = [predicted.mean + shift, jnp.where(present, variance, 1.0)]
+        moments += [] if in_logs else [predicted.mean, predicted.noise, predicted.usual]
+        law = logarithms.log_density if in_logs else _natural_term
+        return ravel_pytree(jax.tree.map(law, supports, filled, *map(unravel, moments)))[0]
 
-    moments = map(unravel, (*given_earlier, predicted.mean, predicted.noise, predicted.usual))
-    supports = moment_laws.supports(space, seen)
-    health = jnp.stack([jnp.abs(z).max(), _vagueness(supports, seen, predicted)])
-    return Innovation(
-        root, z, jax.tree.map(term, supports, seen, *moments), lax.stop_gradient(health)
-    )
+    errors, noise = jnp.where(present, values - predicted.mean, 0.0), predicted.noise
+    covariance = jnp.where(present[:, None] & present, predicted.covariance + jnp.diag(noise), 0.0)
+    added = wider = jnp.zeros_like(noise)
+    if outliers:
+        added, wider = discount(outliers, errors, covariance, noise, ordinary)
+        covariance += jnp.diag(added)
+    root = root_of(covariance)
+    z = whitened(root, errors[:, None])[:, 0]
+    variance = jnp.maximum(jnp.diagonal(root) ** 2 - added, jnp.where(added > 0, noise, 0))
+    terms = ordinary((jnp.tril(root, -1) * z).sum(axis=1), variance)
+    terms = jnp.where(present, outliers.mixed_with(terms) if outliers else terms, 0.0)
+    vagueness = 0.0 if in_logs else _vagueness(supports, seen, predicted)
+    health = lax.stop_gradient(jnp.array([jnp.abs(z).max(), vagueness]))
+    return Innovation(root, z, unravel(terms), health, noise + added + wider)
 
 
 def if_observed(

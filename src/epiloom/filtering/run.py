@@ -28,6 +28,14 @@ class Problem(NamedTuple):
     steps: Tree
     observations: Tree
     tuning: Tree
+    length: Any = None  # how many of those rows are steps, if the rest are padding
+
+    def padded(self, least: int = 32) -> "Problem":
+        """The same run, in arrays whose shapes it shares with others of about its length."""
+        length = np.int64(len(jax.tree.leaves(self.observations)[0]))
+        steps, observations = padded((self.steps, self.observations), least)
+        length = length if self.length is None else np.int64(self.length)
+        return self._replace(steps=steps, observations=observations, length=length)
 
     def turn(self, index: Any) -> Turn:
         step, seen = member((self.steps, self.observations), index)
@@ -95,7 +103,8 @@ def swept(
     The first is -inf after a collapse and NaN after a fault, whichever came first.
     """
     problem, position = _begin(engine, problem, record)
-    end = _filtered(engine, problem, position, len(position.log_likelihoods), record)
+    stop = len(position.log_likelihoods) if problem.length is None else problem.length
+    end = _filtered(engine, problem, position, stop, record)
     terms, finite = end.log_likelihoods, jnp.isfinite(end.log_likelihoods)
     return jnp.where(finite.all(), terms.sum(), terms[finite.argmin()]), end.records, end.belief
 
@@ -110,12 +119,9 @@ class Run:
     """
 
     def __init__(self, engine: Engine, problem: Problem, progress: Progress | None = None) -> None:
-        seen = jax.tree.leaves(problem.observations)
-        self.engine = engine
+        self.engine, self._on_host = engine, problem.padded(512)
+        seen = member(jax.tree.leaves(self._on_host.observations), slice(self._on_host.length))
         self.observed = np.any([~np.isnan(x).reshape(len(x), -1).all(axis=1) for x in seen], axis=0)
-        self._on_host = problem._replace(
-            steps=padded(problem.steps), observations=padded(problem.observations)
-        )
         self.problem, position = _begin(engine, self._on_host)
         for _, stop in spans(len(self.observed), progress):
             position = _proceed(engine, self.problem, position, stop)

@@ -142,17 +142,19 @@ class Unscented:
         points = mean + 2 * draws.normal(turn.key, (256, len(mean))) @ factor.T
         return gaussian.culprit_among(self.space, jax.vmap(unravel)(points), turn)
 
-    def path(self, key: Array, steps: tuple[Normal, Tree]) -> Tree:
+    def path(self, key: Array, steps: tuple[Normal, Tree], length: Array) -> Tree:
         """A draw of the state at every step, from what `linked` records. It may not be valid."""
 
         def back(u: Array, step: Any) -> tuple[Array, Tree]:
             index, (law, (shift, gain, covariance)) = step
             mean, unravel = ravel_pytree(law.mean)
             noise = root_of(covariance) @ draws.normal(child(key, index), u.shape)
-            return shift + gain @ u + noise, unravel(mean + law.root @ u)
+            return jnp.where(index < length, shift + gain @ u + noise, u), unravel(
+                mean + law.root @ u
+            )
 
         count, size = steps[0].root.shape[:2]
-        last = draws.normal(child(key, count), (size,))
+        last = draws.normal(child(key, length), (size,))
         return lax.scan(back, last, (jnp.arange(count), steps), reverse=True)[1]
 
     def linked(self, belief: Gaussian) -> tuple[Normal, Tree]:

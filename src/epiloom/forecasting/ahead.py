@@ -1,6 +1,7 @@
 """Runs a posterior's draws on past the data."""
 
 import operator
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -23,3 +24,9 @@ def run_ahead(
     starts = member(joint, np.arange(draws) % len(posterior))
     space = with_own_parameters(future.space, operator.or_)
     return sample_paths(replace(future, space=space), key, draws, starts, progress)
+
+
+def allotted(weights: Mapping[str, float], draws: int) -> dict[str, int]:
+    """Whole shares of the draws, for those that get any."""
+    counts = np.diff(np.round(draws * np.cumsum([0, *weights.values()]))).astype(int)
+    return {name: int(count) for name, count in zip(weights, counts, strict=True) if count}

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from epiloom.data.releases import AS_OF
 from epiloom.data.timeline import Timeline
+from epiloom.hubs.columns import FIRST_COLUMNS, LEVELS, OUTPUT_COLUMNS
+from epiloom.model.forecast_settings import ForecastSettings
 from epiloom.model.model import Model
-
-LEVELS = (0.01, 0.025, *(step / 20 for step in range(1, 20)), 0.975, 0.99)
-_FIRST_COLUMNS = ["reference_date", "target", "horizon", "target_end_date"]
-_LAST_COLUMNS = ["output_type", "output_type_id", "value"]
 
 
 def quantiles(draws: xr.Dataset) -> xr.Dataset:
@@ -17,40 +16,64 @@ def quantiles(draws: xr.Dataset) -> xr.Dataset:
     return draws.quantile(LEVELS, "draw", method="inverted_cdf", skipna=False)
 
 
-def _rows(values: xr.DataArray, output_type: str) -> pd.DataFrame:
-    table = values.transpose("time", ...).to_dataframe("value").reset_index()
-    return table.assign(output_type=output_type).rename(columns={"quantile": "output_type_id"})
+def with_totals(draws: xr.DataArray, totals: dict[str, str]) -> xr.DataArray:
+    """With a further level on some axes: the sum of the others within each draw."""
+    for axis, label in totals.items():
+        if axis in draws.dims:
+            total = draws.sum(axis, skipna=False).expand_dims({axis: [label]})
+            draws = xr.concat([draws, total], axis)
+    return draws
 
 
-def _stream_table(model: Model, future: Timeline, name: str, draws: xr.Dataset) -> pd.DataFrame:
-    settings, reported = model.forecast, future.reports(name)
-    own = draws[[name]].isel(time=reported)
-    parts = [_rows(quantiles(own)[name].transpose(..., "quantile"), "quantile")]
+def held_columns(model: Model) -> dict[str, str]:
+    """Those that `[data] where` holds to one value, other than the release."""
+    release = model.backtest.release or AS_OF
+    return {k: x[0] for k, x in model.data.where.items() if len(x) == 1 and k != release}
+
+
+def _rows(values: xr.DataArray, output_type: str, *last: str) -> pd.DataFrame:
+    table = values.transpose("time", ..., *last).to_dataframe("value").reset_index()
+    return table.assign(output_type=output_type, output_type_id=table[last[0]] if last else np.nan)
+
+
+def _stream_table(
+    settings: ForecastSettings, future: Timeline, draws: xr.DataArray, earlier: int
+) -> pd.DataFrame:
+    """Its samples are numbered after those of the `earlier` streams."""
+    name = str(draws.name)
+    reported = future.reports(name)
+    own = with_totals(draws.isel(time=reported), settings.totals)
+    parts = [_rows(quantiles(own.to_dataset(name=name))[name], "quantile", "quantile")]
     if settings.mean:
-        parts.append(_rows(own[name].mean("draw"), "mean"))
+        parts.append(_rows(own.mean("draw"), "mean"))
+    if count := settings.samples:
+        paths = own.isel(draw=slice(count)).assign_coords(
+            draw=earlier * count + 1 + np.arange(count)
+        )
+        parts.append(_rows(paths, "sample", "draw"))
     table = pd.concat(parts).rename(columns={"time": "target_end_date"})
     ahead = np.searchsorted(own["time"], table["target_end_date"])
     spacing = future.spacing(name, settings.every)
     reference = future.times[reported][0] - settings.first_horizon * spacing
     return table.assign(
-        reference_date=future.clock.labels([reference])[0],
-        target=model.targets[name],
-        horizon=settings.first_horizon + ahead,
+        reference_date=future.clock.labels([reference])[0], horizon=settings.first_horizon + ahead
     )
 
 
-def hub_table(model: Model, future: Timeline, draws: xr.Dataset) -> pd.DataFrame:
-    """A row for each target, horizon, cell and quantile level.
+def hub_table(
+    model: Model, settings: ForecastSettings, future: Timeline, draws: xr.Dataset
+) -> pd.DataFrame:
+    """A row for each target, horizon, cell and quantile level, mean or sample.
 
     `reference_date` is the end of horizon 0. A column that `[data] where` holds to one value,
     such as a location, is carried over.
     """
-    table = pd.concat(_stream_table(model, future, name, draws) for name in model.observations)
+    targets = settings.targets(model.observations)
+    table = pd.concat(
+        _stream_table(settings, future, draws[name], index).assign(target=targets[name])
+        for index, name in enumerate(targets)
+    )
     axes = [axis for axis in model.resolved.structure.named_axes if axis in table]
-    held = {
-        column: values[0]
-        for column, values in model.data.where.items()
-        if len(values) == 1 and column not in table
-    }
-    columns = [*_FIRST_COLUMNS, *held, *axes, *_LAST_COLUMNS]
+    held = {column: x for column, x in held_columns(model).items() if column not in table}
+    columns = [*FIRST_COLUMNS, *held, *axes, *OUTPUT_COLUMNS]
     return table.assign(**held)[columns].reset_index(drop=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from epiloom.filtering.run import Run
 from epiloom.inference import eki, liu_west, pmmh
 from epiloom.inference import particle_counts as counts
 from epiloom.inference.effort import seconds_of
@@ -69,8 +70,16 @@ def _of_state(target: Target) -> Estimate:
     reason, named = "No parameter has a prior, so only the state is estimated.", target.named_filter
     if not named or isinstance(named, ParticleFilter):
         return _because(reason, liu_west.fit(target, LiuWest()))
-    inexact = Likelihood(target, named).inexact
-    return Estimate("filter", reason, np.zeros((1, 1, 0)), named, inexact=inexact, ess=np.nan)
+    likelihood = Likelihood(target, named)
+    found = Estimate(
+        "filter", reason, np.zeros((1, 1, 0)), named, None, likelihood.inexact, ess=np.nan
+    )
+    if isinstance(named, UnscentedFilter):
+        return found
+    run = Run(likelihood.engine, likelihood.posed(np.zeros(0), 0), target.progress)
+    if run.fault or run.collapsed:
+        raise Failure(run, likelihood.prepared, named)
+    return replace(found, members=run, log_evidence=float(run.log_likelihoods.sum()))
 
 
 def _of_exact_counts(target: Target, settings: Automatic) -> Estimate | None:

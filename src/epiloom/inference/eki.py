@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 from epiloom.errors import InputError
 from epiloom.filtering.engine import Belief, Engine, Turn
 from epiloom.filtering.particle import Bootstrap
+from epiloom.filtering.run import Problem
 from epiloom.inference.charts import log_prior
 from epiloom.inference.climbing import heights_of
 from epiloom.inference.curvature import Normal
@@ -45,7 +46,7 @@ def _errors(engine: Engine, belief: Belief, turn: Turn) -> Array:
     return jnp.stack([jnp.where(sd > 0, (seen - mean) / sd, 0), sd])
 
 
-def _all_records(engine: Engine, key: Array, records: Tree, last: Belief) -> Tree:
+def _all_records(engine: Engine, problem: Problem, records: Tree, last: Belief) -> Tree:
     return records
 
 

@@ -48,6 +48,7 @@ class Estimate:
         statistics: More about each draw, under ArviZ's names.
         is_blind: Whether the tickets are of simulations, which then serve as the paths.
         run: The one pass of a filter whose particles are the draws.
+        members: The one pass of an ensemble or a block filter, if only the state is estimated.
     """
 
     method: str
@@ -64,6 +65,7 @@ class Estimate:
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     is_blind: bool = False
     run: Run | None = None
+    members: Run | None = None
     histories: Histories | None = None
 
     @cached_property

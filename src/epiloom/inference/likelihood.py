@@ -46,12 +46,12 @@ def _with_parents(engine: Bootstrap, cloud: Cloud, turn: Turn) -> tuple[Array, A
     return cloud.health, cloud.parents
 
 
-def _last_weights(engine: Engine, key: Array, records: Tree, last: Belief) -> Tree:
+def _last_weights(engine: Engine, problem: Problem, records: Tree, last: Belief) -> Tree:
     return (*records, last.log_weights) if isinstance(engine, Bootstrap) else (records,)
 
 
-Finish = Callable[[Any, Array, Tree, Belief], Tree]
-"""(engine, key, records, last belief) -> what to keep of a run."""
+Finish = Callable[[Any, Problem, Tree, Belief], Tree]
+"""(engine, problem, records, last belief) -> what to keep of a run."""
 
 
 @functools.partial(compile_loop, static_argnums=(0, 1, 2, 3))
@@ -68,7 +68,7 @@ def _runs(
     def one(vector: Array, ticket: Array) -> tuple[Array, Tree]:
         own = posed_at(system, problem, atlas, vector, ticket)
         total, records, last = swept(engine, own, record)
-        return total, finish(engine, own.key, records, last)
+        return total, finish(engine, own, records, last)
 
     return jax.vmap(one)(coordinates, tickets)
 
@@ -90,7 +90,7 @@ class Likelihood:
         numbers, seen = prepared.numbers, target.observations(prepared)
         self.engine, tuning = engine_for(prepared.space, method, numbers, member(seen, 0))
         problem = Problem(target.key, numbers, prepared.schedule.steps, seen, tuning)
-        self.problem, self.atlas = jax.device_put((problem, target.atlas))
+        self.problem, self.atlas = jax.device_put((problem.padded(), target.atlas))
         size = 4 * target.width if isinstance(method, UnscentedFilter) else method.size
         fitting = max(_NUMBERS_AT_ONCE / (size * target.width), 1)
         self.lanes = min(2 ** int(math.log2(fitting)), _MOST_LANES)
@@ -153,7 +153,8 @@ class Likelihood:
         """Why a run ends early. A `blind` one meets no data before the last row."""
         problem = self.posed(coordinates, ticket)
         if blind:
-            blank = jax.tree.map(lambda x: x.at[:-1].set(np.nan), problem.observations)
+            earlier = slice(int(problem.length) - 1)
+            blank = jax.tree.map(lambda x: x.at[earlier].set(np.nan), problem.observations)
             problem = problem._replace(observations=blank)
         return Failure(Run(self.engine, problem), self.prepared, self.method, coordinates)
 

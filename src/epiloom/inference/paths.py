@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jax import Array
 
+from epiloom.dynamics.system import System
 from epiloom.filtering import ancestry
 from epiloom.filtering.engine import Belief
 from epiloom.filtering.particle import Bootstrap
-from epiloom.filtering.run import Run
+from epiloom.filtering.run import Problem, Run
 from epiloom.filtering.unscented import Unscented
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.likelihood import Likelihood
@@ -71,7 +72,8 @@ def _of_particles(likelihood: Likelihood, coordinates: np.ndarray, tickets: np.n
         reached = np.cumsum(np.exp(np.nan_to_num(log_weights, neginf=-np.inf)), axis=1)[lane]
         last = (reached[:, :-1] <= levels[paths, None] * reached[:, -1:]).sum(axis=1)
         by_row = health[lane][:, likelihood.prepared.schedule.rows]
-        return paths, ancestry.lineages(parents, lane, last), np.isfinite(totals[lane]), by_row
+        lineages = ancestry.lineages(parents[:, : len(likelihood.prepared.schedule)], lane, last)
+        return paths, lineages, np.isfinite(totals[lane]), by_row
 
     paths, *found = joined(side_by_side(traced, range(0, len(firsts), lanes)))
     lineages, sound, health = member(found, np.argsort(paths))
@@ -95,8 +97,8 @@ def _linked(engine: Unscented, belief: Belief, turn: Tree) -> Tree:
     return belief.health, engine.linked(belief)
 
 
-def _drawn_back(engine: Unscented, key: Array, records: Tree, last: Belief) -> Tree:
-    return records[0], engine.path(child(key, "path"), records[1])
+def _drawn_back(engine: Unscented, problem: Problem, records: Tree, last: Belief) -> Tree:
+    return records[0], engine.path(child(problem.key, "path"), records[1], problem.length)
 
 
 def _of_sigma_points(likelihood: Likelihood, coordinates: np.ndarray) -> _Hidden:
@@ -112,10 +114,12 @@ def _of_sigma_points(likelihood: Likelihood, coordinates: np.ndarray) -> _Hidden
     )
 
 
-def _of_members(likelihood: Likelihood, coordinates: np.ndarray, copies: int) -> Iterator[_Hidden]:
+def _of_members(
+    likelihood: Likelihood, coordinates: np.ndarray, copies: int, known: Run | None
+) -> Iterator[_Hidden]:
     target, rows = likelihood.target, likelihood.prepared.schedule.rows
     for done, ticket in enumerate(target.tickets(len(coordinates))):
-        run = Run(likelihood.engine, likelihood.posed(coordinates[done], ticket))
+        run = known or Run(likelihood.engine, likelihood.posed(coordinates[done], ticket))
         chosen = resampled(target.random, np.zeros(likelihood.method.size), copies)
         by_row, health = [run.last.filtered] * len(rows), run.health[np.zeros_like(rows)]
         if sound := not (run.fault or run.collapsed):
@@ -130,6 +134,26 @@ def _spread(length: int, count: int) -> np.ndarray:
     return np.linspace(0, length - 1, min(length, max(count, 1))).round().astype(int)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _realised(system: System, key: Array, states: Tree, numbers: Tree) -> Tree:
+    keys = jax.vmap(child, (None, 0))(key, np.arange(len(jax.tree.leaves(states)[0])))
+    return jax.vmap(system.realised, (0, 0, None))(keys, states, numbers)
+
+
+def ends_of_pass(likelihood: Likelihood, estimate: Estimate) -> Posterior:
+    """All the last particles or members, of an estimate that is one pass of a filter."""
+    if estimate.run and estimate.tickets is not None:
+        last = member(jax.device_get(estimate.run.last.particles.state), estimate.tickets[0])
+        return Posterior(likelihood.target.atlas.values(estimate.coordinates[0]), last)
+    assert estimate.members is not None
+    problem, last = estimate.members.problem, estimate.members.last.filtered
+    if likelihood.method.is_gaussian:
+        key = child(problem.key, "ends")
+        last = _realised(likelihood.prepared.system, key, last, problem.parameters)
+    order = np.random.default_rng(likelihood.target.seed).permutation(likelihood.method.size)
+    return Posterior({}, member(jax.device_get(last), order))
+
+
 def _of_one_pass(likelihood: Likelihood, estimate: Estimate, count: int) -> Paths:
     """For an engine whose draws are the last particles of one run."""
     run, target, rows = estimate.run, likelihood.target, likelihood.prepared.schedule.rows
@@ -140,9 +164,7 @@ def _of_one_pass(likelihood: Likelihood, estimate: Estimate, count: int) -> Path
     coordinates = target.atlas.joined(own, len(draws) * len(rows))
     each = coordinates.reshape(len(draws), len(rows), target.atlas.size), target.tickets(len(draws))
     shown, _ = in_batches(functools.partial(show, likelihood), lanes_for(target), *each, states)
-    last = member(jax.device_get(run.last.particles.state), chosen)
-    ends = Posterior(target.atlas.values(estimate.coordinates[0]), last)
-    return Paths(shown, draws, 1, ends, run.health[rows][None])
+    return Paths(shown, draws, 1, ends_of_pass(likelihood, estimate), run.health[rows][None])
 
 
 def path_count(target: Target, more: int = 0) -> int:
@@ -190,11 +212,12 @@ def paths_of(likelihood: Likelihood, estimate: Estimate) -> Paths:
     elif isinstance(engine, Unscented):
         hidden = _of_sigma_points(likelihood, repeated)
     else:
-        hidden = joined(_of_members(likelihood, coordinates, copies))
+        hidden = joined(_of_members(likelihood, coordinates, copies, estimate.members))
     if not (sound := hidden.sound).any():
         raise likelihood.failure(coordinates[0], tickets[0])
     own = np.where(
         sound, np.arange(len(sound)), target.random.choice(np.flatnonzero(sound), len(sound))
     )
     shown, ends = _shown_with_ends(likelihood, *member((repeated, hidden.states), own))
+    ends = ends_of_pass(likelihood, estimate) if estimate.members else ends
     return Paths(shown, draws, copies, ends, hidden.health[sound], 1 - sound.mean())

@@ -15,7 +15,7 @@ from epiloom.inference.likelihood import PLAUSIBLE, Likelihood, posed_at
 from epiloom.inference.target import Target
 from epiloom.numerics.batch import member
 from epiloom.numerics.keys import child
-from epiloom.numerics.loops import compile_loop
+from epiloom.numerics.loops import compile_loop, round_length
 from epiloom.numerics.threads import in_batches
 from epiloom.settings import ParticleFilter
 from epiloom.state_space import StateSpace, Tree, initial_key, particle_key
@@ -64,6 +64,7 @@ def _shown(
     coordinates: Array,
     tickets: Array,
     states: Tree,
+    last: int,
 ) -> tuple[Shown, Tree]:
     """With the last state. `problem` has a step for each row, and `rough` states may be invalid."""
 
@@ -79,37 +80,47 @@ def _shown(
     rows = jnp.arange(coordinates.shape[1])
     along_rows = jax.vmap(at, (0, None, 0, 0))
     shown, states = jax.vmap(along_rows, (0, 0, 0, None))(coordinates, tickets, states, rows)
-    return shown, member(states, np.s_[:, -1])
+    return shown, member(states, np.s_[:, last])
+
+
+def _padded_rows(target: Target) -> np.ndarray:
+    """Each row, and then the last again, up to a length that like series share."""
+    count = len(target.timeline.times)
+    return np.minimum(np.arange(round_length(count)), count - 1)
 
 
 def lanes_for(target: Target) -> int:
-    return int(
-        np.clip(_NUMBERS_AT_ONCE // (len(target.timeline.times) * target.width), 1, _MOST_LANES)
-    )
+    each = len(_padded_rows(target)) * target.width
+    return int(np.clip(_NUMBERS_AT_ONCE // each, 1, _MOST_LANES))
 
 
 def retrace(
     likelihood: Likelihood, coordinates: np.ndarray, tickets: np.ndarray, lineages: Any = None
 ) -> Tree:
     """The states at each row. Without `lineages` they are plain simulations."""
-    prepared = likelihood.prepared
-    if lineages is None:
-        lineages = np.zeros((len(tickets), len(prepared.schedule) + 1), np.int64)
-    given = likelihood.problem, likelihood.atlas, prepared.schedule.rows
-    return _retraced(prepared.space, prepared.system, *given, coordinates, tickets, lineages)
+    prepared, rows = likelihood.prepared, likelihood.prepared.schedule.rows
+    lines = np.zeros((len(tickets), len(likelihood.problem.steps.start) + 1), np.int64)
+    lines[:, : len(prepared.schedule) + 1] = 0 if lineages is None else lineages
+    given = likelihood.problem, likelihood.atlas, rows[_padded_rows(likelihood.target)]
+    states = _retraced(prepared.space, prepared.system, *given, coordinates, tickets, lines)
+    return member(jax.device_get(states), np.s_[:, : len(rows)])
 
 
 def show(
     likelihood: Likelihood, coordinates: np.ndarray, tickets: np.ndarray, states: Tree
 ) -> Tree:
     """`coordinates` has a vector for each path or, if they change, for each of its rows."""
-    prepared, rows = likelihood.prepared, likelihood.prepared.schedule.rows
-    steps, seen = member((prepared.schedule.steps, likelihood.target.observations(prepared)), rows)
+    target, prepared = likelihood.target, likelihood.prepared
+    rows, taken = prepared.schedule.rows, _padded_rows(target)
+    steps, seen = member((prepared.schedule.steps, target.observations(prepared)), rows[taken])
     by_row = likelihood.problem._replace(steps=steps, observations=seen, tuning=None)
     if coordinates.ndim == 2:
         coordinates = np.repeat(coordinates[:, None], len(rows), axis=1)
-    static = likelihood.target.prepared.space, prepared.system, likelihood.method.is_gaussian
-    return _shown(*static, by_row, likelihood.atlas, coordinates, tickets, states)
+    coordinates, states = member((coordinates, states), np.s_[:, taken])
+    static = target.prepared.space, prepared.system, likelihood.method.is_gaussian
+    given = by_row, likelihood.atlas, coordinates, tickets, states, len(rows) - 1
+    shown, last = jax.device_get(_shown(*static, *given))
+    return member(shown, np.s_[:, : len(rows)]), last
 
 
 def simulated(

@@ -58,7 +58,7 @@ def swarm(
     shared = Shared(prepared.numbers, target.atlas, tuning)
     arrays = prepared.schedule.steps, target.observations(prepared), method.resample_below
     space = with_own_parameters(prepared.space, _parameters, first)
-    return Bootstrap(space, method.particles, move), Problem(target.key, shared, *arrays)
+    return Bootstrap(space, method.particles, move), Problem(target.key, shared, *arrays).padded()
 
 
 def columns(particles: Carrier, shared: Shared, count: int) -> Array:

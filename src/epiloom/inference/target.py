@@ -151,7 +151,7 @@ class Target:
             problem = f"{engine} needs a smooth likelihood, but that of particles is noisy."
             raise refusal(f"{problem} Choose the filter ukf or enkf, or the method pmmh or if2.")
         try:
-            require_gaussian(self.model)
+            require_gaussian(self.model, self.named_filter)
         except InputError as error:
             problem = f"{engine} needs a Gaussian filter, but {error.place} {error.problem}"
             raise refusal(f"{problem} The methods auto, pmmh and if2 use particles.") from None

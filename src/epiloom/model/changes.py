@@ -8,24 +8,29 @@ from epiloom.methods import METHODS, Chains
 from epiloom.model.descriptions import NAMING
 
 _SINGLE_KEYS = ("dynamics", "step", "start", "day_zero", "R_effective")
-_OPEN_TABLES = ("initial", "initialise", "strains", "stages", "data", "filter", "fit", "forecast")
-_NAMED_TABLES = (*NAMING, "strata")
+_OPEN_TABLES = (
+    *("initial", "initialise", "strains", "stages", "data", "filter", "fit", "forecast"),
+    "backtest",
+)
+_NAMED_TABLES = (*NAMING, "strata", "variants", "tables")
+TABLES = _OPEN_TABLES + _NAMED_TABLES
+_SWAPPED = {"arrays": "values", "covariates": "values", "tables": "file"}
 
 
 def _names(description: Mapping[str, Any], table: str) -> list[str]:
     return list(entries) if isinstance(entries := description.get(table), Mapping) else []
 
 
-def _path(description: Mapping[str, Any], name: str) -> list[str]:
+def path_of(description: Mapping[str, Any], name: str, place: str) -> list[str]:
+    """The keys that lead to what a name of `set` stands for."""
     first, *rest = name.split(".")
-    place = f"set {name}"
     parameters = _names(description, "parameters")
-    tables = {x: kind for kind in ("arrays", "covariates") for x in _names(description, kind)}
-    if first in parameters and not (rest and first in _OPEN_TABLES + _NAMED_TABLES):
+    tables = {x: kind for kind in _SWAPPED for x in _names(description, kind)}
+    if first in parameters and not (rest and first in TABLES):
         return ["parameters", first, *rest]
     if first in tables and not rest:
-        return [tables[first], first, "values"]
-    keys = [*parameters, *tables, *_SINGLE_KEYS, *_OPEN_TABLES, *_NAMED_TABLES]
+        return [tables[first], first, _SWAPPED[tables[first]]]
+    keys = [*parameters, *tables, *_SINGLE_KEYS, *TABLES]
     require_known(place, "parameter or key", [first], keys)
     if first in _NAMED_TABLES:  # a misspelt name would add a part that nothing reads
         require_known(place, f"name among the {first}", rest[:1], _names(description, first))
@@ -42,6 +47,12 @@ def _replaced(table: Any, path: list[str], value: Any, name: str) -> Any:
     return {**table, path[0]: _replaced(table.get(path[0], {}), path[1:], value, name)}
 
 
+def _states(table: Any, path: list[str]) -> bool:
+    if not (path and isinstance(table, Mapping)):
+        return True
+    return path[0] in table and _states(table[path[0]], path[1:])
+
+
 def _still_meant(stated: Mapping[str, Any], method: Any, default: str) -> dict[str, Any]:
     """Another method's keys are set aside, but for those that all kinds of chains share."""
     kinds = (METHODS.get(str(name), object) for name in (stated.get("method", default), method))
@@ -56,5 +67,10 @@ def with_changes(description: dict[str, Any], changes: Mapping[str, Any]) -> dic
         if method and isinstance(stated, Mapping) and method != stated.get("method", default):
             description = description | {table: _still_meant(stated, method, default)}
     for name, value in changes.items():
-        description = _replaced(description, _path(description, name), value, name)
+        path = path_of(description, name, f"set {name}")
+        variants = _names(description, "variants")
+        if variants and all(_states(description["variants"][x], path) for x in variants):
+            advice = f"Set it in one, as {'.'.join(['variants', variants[0], *path])}."
+            raise InputError(f"set {name}", f"would do nothing, as every variant sets it. {advice}")
+        description = _replaced(description, path, value, name)
     return description

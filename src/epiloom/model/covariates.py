@@ -8,7 +8,7 @@ import numpy as np
 from epiloom.data.clock import as_days, as_moments
 from epiloom.data.fields import MomentField, OneOrMore
 from epiloom.data.series import DataSettings, Wanted, read_series
-from epiloom.data.tables import read_table
+from epiloom.data.tables import Table, read_table
 from epiloom.errors import InputError, listing, require_known
 from epiloom.model.fields import as_array
 from epiloom.model.parts import Levels, TableField, from_file
@@ -49,7 +49,7 @@ class Covariate(Section):
     def inline(self, levels_of: Levels, name: str) -> Self:
         """The same covariate with its file read."""
         require_known("per", "axis", self.per, levels_of)
-        if not isinstance(self.values, str):
+        if not isinstance(self.values, str | Table):
             return self
         levels = {axis: levels_of[axis] for axis in self.per}
         wanted = {name: Wanted(self.column or name, levels, "real")}

@@ -22,19 +22,19 @@ _WORDS = {  # keys whose text is never the name of a part
 }
 
 
-def _with_names(value: Any, names: Mapping[str, str], key: str = "") -> Any:
+def with_names(value: Any, names: Mapping[str, str], key: str = "") -> Any:
     if key in _WORDS:
         return value
     if isinstance(value, str):
         return names.get(value) or re.sub(r"\w+", lambda word: names.get(word[0], word[0]), value)
     if isinstance(value, Mapping):
         return {
-            names.get(inner, inner) if key == "by" else inner: _with_names(part, names, inner)
+            names.get(inner, inner) if key == "by" else inner: with_names(part, names, inner)
             for inner, part in value.items()
         }
     if callable(value) and names.keys() & value.__code__.co_varnames:
         raise InputError("rename", "cannot change what a Python function reads.")
-    return [_with_names(part, names) for part in value] if isinstance(value, list) else value
+    return [with_names(part, names) for part in value] if isinstance(value, list) else value
 
 
 def renamed(description: Description, names: Mapping[str, str]) -> Description:
@@ -43,9 +43,9 @@ def renamed(description: Description, names: Mapping[str, str]) -> Description:
     require_known("rename", "name", names, own)
     result = dict(description)
     for key in description.keys() & {"compartments", "strains", "initialise"}:
-        result[key] = _with_names(description[key], names)
+        result[key] = with_names(description[key], names)
     for key in description.keys() & {*BY_NAME}:
-        parts = {names.get(k, k): _with_names(part, names) for k, part in description[key].items()}
+        parts = {names.get(k, k): with_names(part, names) for k, part in description[key].items()}
         if len(parts) < len(description[key]):
             raise InputError("rename", f"gives two of the {key} one name, so one would be lost.")
         result[key] = parts

@@ -70,7 +70,7 @@ def joined(first: Description, second: Description) -> Description:
         _require_same(key, first[key], second[key])
     names = [*first.get("compartments", ()), *second.get("compartments", ())]
     result = second | first | {"compartments": list(dict.fromkeys(names))}
-    for key in (key for key in BY_NAME if key in first and key in second):
+    for key in (key for key in (*BY_NAME, "tables") if key in first and key in second):
         ours, theirs = first[key], second[key]
         if key == "strata":  # one of them may say more about an axis
             both = {x: _merged(f"strata.{x}", ours[x], theirs[x]) for x in ours if x in theirs}

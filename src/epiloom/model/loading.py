@@ -3,16 +3,20 @@
 import functools
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from epiloom.data.fields import OneOrMore, PathField
 from epiloom.data.files import read_text
+from epiloom.data.series import DataSettings, matching
+from epiloom.data.tables import read_table
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
 from epiloom.model.descriptions import Description, pinned, renamed
 from epiloom.model.joining import joined, require_no_copies
 from epiloom.model.model import Model
+from epiloom.model.overlays import spelt_out, with_variants_spelt_out
 from epiloom.model.templates import written_out
 from epiloom.settings import Section
 
@@ -28,6 +32,16 @@ _FILE_KEYS = [
     "covariates.*.values",
     "seasons.*.spline",
     "observations.*.reported.vintages",
+    "data.files.*",
+    "forecast.tasks",
+    "backtest.parameters.*",
+]
+_NAMING_TABLES = [  # these may name one of `[tables]` instead
+    "strata.*.levels",
+    "arrays.*.values",
+    "distances.*.coordinates",
+    "covariates.*.values",
+    "backtest.parameters.*",
 ]
 MOST_FILES = 100
 
@@ -38,19 +52,53 @@ class _Include(Section):
     rename: dict[str, str] = {}
 
 
-def _anchor(table: Any, keys: list[str], folder: Path) -> None:
+class _NamedTable(Section):
+    file: PathField
+    where: dict[str, OneOrMore] = {}
+    without: dict[str, OneOrMore] = {}
+
+
+def _rewrite(table: Any, keys: list[str], new: Callable[[str], Any]) -> None:
+    """Replaces the text at a dotted path, in which * stands for any key."""
     if isinstance(table, dict):
         for key in table.keys() if keys[0] == "*" else table.keys() & keys[:1]:
             if keys[1:]:
-                _anchor(table[key], keys[1:], folder)
+                _rewrite(table[key], keys[1:], new)
             elif isinstance(table[key], str):
-                table[key] = str(folder / table[key])
+                table[key] = new(table[key])
 
 
 def _anchored(description: Description, folder: Path) -> Description:
+    names = tables if isinstance(tables := description.get("tables"), dict) else {}
     for keys in _FILE_KEYS:
-        _anchor(description, keys.split("."), folder)
+        _rewrite(description, keys.split("."), lambda x: x if x in names else str(folder / x))
+    _rewrite(description, ["tables", "*", "file"], lambda x: str(folder / x))
     return description
+
+
+def _with_tables(description: Description) -> Description:
+    """With each named table read, in the places that name it."""
+    if not isinstance(given := description.pop("tables", {}), dict):
+        raise InputError("tables", "should be a table of keys and values.")
+    tables = {}
+    for name, keys in given.items():
+        try:
+            named = _NamedTable(**keys) if isinstance(keys, dict) else _NamedTable(file=keys)
+            rows = DataSettings(where=named.where, without=named.without)
+            tables[name] = matching(read_table(named.file), rows)
+        except InputError as error:
+            advice = f" --set {name}=PATH names another file."
+            raise InputError(f"tables.{name}", f"{error}{advice}") from None
+    for keys in _NAMING_TABLES:
+        _rewrite(description, keys.split("."), lambda text: tables.get(text, text))
+    return description
+
+
+def _read_toml(path: Path) -> Description:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(str(path), f"is not valid TOML: {error}.") from None
 
 
 def _parts(path: Path, seen: list[Path]) -> list[Description]:
@@ -60,10 +108,10 @@ def _parts(path: Path, seen: list[Path]) -> list[Description]:
         raise InputError(
             "include", f"reaches more than {MOST_FILES} files. Does one include itself?"
         )
-    try:
-        description = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(str(path), f"is not valid TOML: {error}.") from None
+    description = _read_toml(path)
+    if "variants" in description and seen[1:]:
+        raise InputError(str(path), "has variants, so it cannot be included. Move them out.")
+    _rewrite(description, ["tables", "*"], lambda file: {"file": file})
     included = description.pop("include", [])
     parts = [written_out(_anchored(description, path.parent))]
     for entry in included if isinstance(included, list) else [included]:
@@ -91,10 +139,24 @@ def load(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None)
     path = Path(path)
     try:
         parts = _parts(path, [])
-        model = Model(**with_changes(_whole(parts), changes or {}))
+        whole = with_variants_spelt_out(_whole(parts))
+        for keys in _FILE_KEYS:
+            _rewrite(whole, ["variants", "*", *keys.split(".")], lambda x: str(path.parent / x))
+        model = Model(**_with_tables(with_changes(whole, changes or {})))
         require_no_copies(model, parts[1:] and parts)
     except InputError as error:
         if error.place == str(path):
             raise
-        raise InputError(", ".join(filter(None, [str(path), error.place])), error.problem) from None
+        raise error.within(str(path), ", ") from None
     return model
+
+
+def load_scenarios(path: Path, model: Model) -> dict[str, Description]:
+    """The changes in each table of a TOML file, whose paths are relative to it."""
+    scenarios = {}
+    for name, changes in _read_toml(path).items():
+        try:
+            scenarios[name] = _anchored(spelt_out(model.to_dict(), changes), path.parent)
+        except InputError as error:
+            raise error.within(f"{path}, {name}") from None
+    return scenarios

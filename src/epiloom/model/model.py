@@ -17,14 +17,15 @@ from epiloom.model.covariates import Covariate
 from epiloom.model.descriptions import pinned, renamed
 from epiloom.model.doubts import doubts
 from epiloom.model.fields import Days, Value, ValueField, as_value
+from epiloom.model.forecast_settings import BacktestSettings, ForecastSettings
 from epiloom.model.joining import joined, require_no_copies
 from epiloom.model.latents import Latent
 from epiloom.model.observations import Observation, with_weekday_priors
+from epiloom.model.overlays import WEIGHT, variant_of, with_variants_spelt_out
 from epiloom.model.parts import (
     Array,
     Distances,
     Flow,
-    ForecastSettings,
     Initialise,
 )
 from epiloom.model.priors import Prior
@@ -78,11 +79,15 @@ class Model(Section):
     filter: Annotated[Filter, PlainValidator(as_filter)] = ParticleFilter()
     fit: Annotated[Method, PlainValidator(as_method)] = Automatic()
     forecast: ForecastSettings = ForecastSettings()
+    backtest: BacktestSettings = BacktestSettings()
+    variants: dict[str, dict[str, Any]] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _from_template(cls, fields: Any) -> Any:
-        return with_weekday_priors(written_out(fields)) if isinstance(fields, Mapping) else fields
+        if not isinstance(fields, Mapping):
+            return fields
+        return with_variants_spelt_out(with_weekday_priors(written_out(fields)))
 
     @field_validator("arrays", "distances", "covariates", "seasons")
     @classmethod
@@ -92,9 +97,7 @@ class Model(Section):
                 levels = levels_of(info.data.get("strata", {}), info.data.get("strains"))
                 return part.inline(levels, name)
             except InputError as error:
-                raise InputError(
-                    ".".join(filter(None, [name, error.place])), error.problem
-                ) from None
+                raise error.within(name) from None
 
         return type(parts)({name: inline(name, part) for name, part in parts.items()})
 
@@ -142,11 +145,18 @@ class Model(Section):
 
     @property
     def targets(self) -> dict[str, str]:
-        """The name that each observation has in forecasts."""
-        target = self.forecast.target
-        if isinstance(target, dict):
-            return {name: target.get(name, name) for name in self.observations}
-        return {name: target or name for name in self.observations}
+        """The observations that a hub's table holds, and their names there."""
+        return self.forecast.targets(self.observations)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each variant's share of a forecast."""
+        stated = {name: changes[WEIGHT] for name, changes in self.variants.items()}
+        return {name: weight / sum(stated.values()) for name, weight in stated.items()}
+
+    def variant(self, name: str) -> "Model":
+        """One of the `variants`, as a model of its own."""
+        return variant_of(self, name)
 
     def to_dict(self) -> dict[str, Any]:
         """The stated fields as plain data, with tables inline: `Model(**d)` rebuilds the model."""

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
-from epiloom.data.fields import OneOrMore
+from epiloom.data.fields import OneOrMore, PathField
 from epiloom.errors import InputError, require_known, unknown
 from epiloom.model.fields import Value, ValueField, as_number, as_value
 from epiloom.model.noises import ARGUMENTS, NOISES, Noise
-from epiloom.model.parts import MOST_STAGES, PathField, require_distinct
+from epiloom.model.parts import MOST_STAGES, require_distinct
 from epiloom.settings import Section
 
 LONGEST_DELAY = 365

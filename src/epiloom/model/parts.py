@@ -1,15 +1,15 @@
 """The parts of a model as users write them, in Python or as tables of a TOML file."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from epiloom.data.arrays import read_array, read_columns, read_long
-from epiloom.data.fields import OneOrMore
+from epiloom.data.fields import OneOrMore, path_as_text
+from epiloom.data.tables import Table
 from epiloom.errors import InputError, require_known
 from epiloom.model.fields import Days, Positive, ValueField, as_value
 from epiloom.numerics.distances import Geometry
@@ -26,14 +26,12 @@ def _weights(by: Any) -> Any:
     return dict.fromkeys(map(str, by if isinstance(by, list | tuple) else [by]), 1)
 
 
-def _path_as_text(given: Any) -> Any:
-    return os.fspath(given) if isinstance(given, os.PathLike) else given
+def _as_table(given: Any) -> Any:
+    return given if isinstance(given, Table) else as_value(path_as_text(given))
 
 
-TableField = Annotated[ValueField, BeforeValidator(_path_as_text)]
-"""Values written inline, or the path of a file that holds them."""
-
-PathField = Annotated[str, BeforeValidator(_path_as_text)]
+TableField = Annotated[Any, PlainValidator(_as_table)]
+"""Values written inline, or the path of a file that holds them, or a model file's named table."""
 
 
 def require_distinct(place: str, names: Sequence[str]) -> None:
@@ -48,7 +46,7 @@ def require_distinct(place: str, names: Sequence[str]) -> None:
 def from_file(reader: Callable[..., Any], path: Any, *arguments: Any, plain: bool = False) -> Any:
     """What a reader finds in a file, with the file's place folded into any message."""
     try:
-        found = reader(path if isinstance(path, pd.DataFrame) else Path(path), *arguments)
+        found = reader(path if isinstance(path, pd.DataFrame | Table) else Path(path), *arguments)
     except InputError as error:
         raise InputError("", str(error)) from None
     return as_value(found) if plain else found
@@ -72,7 +70,10 @@ class Array(Section):
         """The same array with its file read."""
         require_known("axes", "axis", self.axes, levels_of)
         levels = [levels_of[axis] for axis in self.axes]
-        if self.column and not (isinstance(self.values, str) and len({*self.axes}) == len(levels)):
+        if isinstance(self.values, Table) and not self.column:
+            raise InputError("column", "is missing, and a named table needs it. Add it.")
+        in_file = isinstance(self.values, str | Table)
+        if self.column and not (in_file and len({*self.axes}) == len(levels)):
             raise InputError("column", "goes with values in a file, and with distinct axes.")
         if self.column and len(levels) > 1:
             labels = dict(zip(self.axes, levels, strict=True))
@@ -101,7 +102,7 @@ class Distances(Section):
     def inline(self, levels_of: Levels, name: str) -> "Distances":
         """The same distances with their file read."""
         require_known("axis", "axis", [self.axis], levels_of)
-        if not isinstance(self.coordinates, str):
+        if not isinstance(self.coordinates, str | Table):
             return self
         usual = ("x", "y") if self.geometry == "planar" else ("longitude", "latitude")
         levels, columns = levels_of[self.axis], self.columns or usual
@@ -185,14 +186,3 @@ class Initialise(Section):
         if self.incidence is not None and self.model_fields_set & {"observation", "rows"}:
             raise InputError("incidence", "takes the place of observation and rows. Keep either.")
         return self
-
-
-class ForecastSettings(Section):
-    """What to forecast and how a hub names it; `[forecast]` in a model file."""
-
-    horizon: int = Field(default=4, ge=1)
-    draws: int = Field(default=4000, ge=1)
-    target: str | dict[str, str] | None = None
-    first_horizon: int = Field(default=1, ge=-1000, le=1000)
-    every: Days | None = None
-    mean: bool = False

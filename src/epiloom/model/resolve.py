@@ -88,12 +88,37 @@ def _check_outline(model: "Model") -> None:
     require_known("initial", "compartment", model.initial, model.compartments)
     columns = [seen.column or name for name, seen in model.observations.items()]
     names = ["date", "day", "time", model.data.time, *axes, *columns, *model.data.where]
+    names += [*model.data.without, model.backtest.each]
     require_known("data.columns", "name", model.data.columns, filter(None, names))
-    if isinstance(target := model.forecast.target, dict):
-        require_known("forecast.target", "observation", target, model.observations)
-    elif target and len(model.observations) > 1:
+    _check_settings(model)
+
+
+def _check_settings(model: "Model") -> None:
+    data, forecast, seen = model.data, model.forecast, model.observations
+    for key, names in (("files", data.files), ("blank", data.blank)):
+        require_known(f"data.{key}", "observation", names, seen)
+        if names and data.line_list:
+            raise InputError(f"data.{key}", "does not go with a line list. Remove it.")
+    if data.files and len(data.files) == len(seen):
+        raise InputError("data.files", "leaves no observation to the data. Pass one file as those.")
+    require_known("forecast.observations", "observation", forecast.observations, seen)
+    if isinstance(forecast.target, dict):
+        require_known("forecast.target", "observation", forecast.target, seen)
+    elif forecast.target and len(model.targets) > 1:
         raise InputError("forecast.target", "should be a table, with a name for each observation.")
     require_distinct("forecast.target", list(model.targets.values()))
+    levels = levels_of(model.strata, model.strains)
+    axes = dict.fromkeys(axis for name in model.targets for axis in seen[name].per)
+    require_known("forecast.totals", "axis of a forecast observation", forecast.totals, axes)
+    for axis, label in forecast.totals.items():
+        if label in levels.get(axis, ()):
+            raise InputError(
+                f"forecast.totals.{axis}", f"{label!r} is a level. Choose another name."
+            )
+    require_known("backtest.parameters", "parameter", model.backtest.parameters, model.parameters)
+    if model.backtest.each in levels:
+        problem = "is an axis, whose levels are fitted together. Remove either."
+        raise InputError("backtest.each", problem)
 
 
 def _check_streams(structure: Structure) -> None:

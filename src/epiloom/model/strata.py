@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 
 from epiloom.data.arrays import read_array, read_journeys, read_labels
 from epiloom.data.fields import OneOrMore
+from epiloom.data.tables import Table
 from epiloom.errors import InputError
 from epiloom.model.fields import Number, ValueField
 from epiloom.model.parts import MOST_CELLS, MOST_STAGES, TableField, from_file, require_distinct
@@ -24,7 +25,7 @@ def _listed(levels: Any) -> Any:
         if levels > MOST_CELLS:
             raise InputError("", f"the limit is {MOST_CELLS:,}.")
         return range(levels)
-    if isinstance(levels, str | os.PathLike):
+    if isinstance(levels, str | os.PathLike | Table):
         return from_file(read_labels, levels)
     return levels.tolist() if hasattr(levels, "tolist") else levels
 

@@ -34,12 +34,17 @@ def spans(total: int, progress: Progress | None = None) -> Iterator[tuple[int, i
             progress(last, total)
 
 
-def padded(tree: Any) -> Any:
-    """Per-step arrays with zeros up to a round length, so that like runs share a compiled loop."""
+def round_length(length: int, least: int = 32) -> int:
+    """Runs that are padded to the same length share a compiled program."""
+    return max(least, 1 << (length - 1).bit_length())
+
+
+def padded(tree: Any, least: int = 512) -> Any:
+    """Per-step arrays, with zeros up to a round length."""
 
     def pad(leaf: Any) -> np.ndarray:
         leaf = np.asarray(leaf)
-        whole = np.zeros((max(512, 1 << (len(leaf) - 1).bit_length()), *leaf.shape[1:]), leaf.dtype)
+        whole = np.zeros((round_length(len(leaf), least), *leaf.shape[1:]), leaf.dtype)
         whole[: len(leaf)] = leaf
         return whole
 

@@ -12,10 +12,14 @@ import numpy as np
 from epiloom.numerics.batch import member
 
 
+def cores() -> int:
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return len(allowed) or os.cpu_count() or 1
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    return ThreadPoolExecutor(len(allowed) or os.cpu_count())
+    return ThreadPoolExecutor(cores())
 
 
 def side_by_side(function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]:

@@ -4,37 +4,25 @@ A summary is an array with the dimensions `time` and `statistic`, and any named 
 """
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-MOST_PANELS = 60
-FIT, FORECAST, INK, PRIOR = "#2166ac", "#d6604d", "#222222", "#aaaaaa"
-
-_styled = mpl.rc_context(
-    {
-        "axes.spines.right": False,
-        "axes.spines.top": False,
-        "axes.titlelocation": "left",
-        "axes.titlesize": 11,
-        "font.size": 9,
-        "legend.frameon": False,
-        "text.parse_math": False,  # labels are the user's own text
-    }
+from epiloom.report.panels import (
+    FIT,
+    FORECAST,
+    INK,
+    MOST_PANELS,
+    PRIOR,
+    fan,
+    finish,
+    grid,
+    panels_for,
+    styled,
 )
-
-
-def _grid(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(9, 0.4 + height * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
 def _cells(variables: xr.Dataset) -> Iterator[tuple[str, dict[str, str]]]:
@@ -46,20 +34,17 @@ def _cells(variables: xr.Dataset) -> Iterator[tuple[str, dict[str, str]]]:
 
 def _fan(panel: Axes, summary: xr.DataArray, colour: str, label: str) -> None:
     summary = summary.dropna("time")
-    time = summary["time"].values
-
-    def at(level: float) -> np.ndarray:
-        return summary.sel(statistic=f"q{level}").values
-
-    for low, high, opacity in ((0.025, 0.975, 0.18), (0.25, 0.75, 0.3)):
-        if len(time) == 1:
-            panel.vlines(time, at(low), at(high), color=colour, alpha=opacity, linewidth=8)
-        else:
-            panel.fill_between(time, at(low), at(high), color=colour, alpha=opacity, linewidth=0)
-    panel.plot(time, at(0.5), ".-" if len(time) == 1 else "-", color=colour, label=label)
+    by_name = dict(
+        zip(summary["statistic"].values, summary.transpose("statistic", "time").values, strict=True)
+    )
+    fan(panel, summary["time"].values, lambda level: by_name[f"q{level}"], colour, label)
 
 
-@_styled
+def _is_dated(series: xr.Dataset | xr.DataArray) -> bool:
+    return series["time"].dtype.kind == "M"
+
+
+@styled
 def fans(
     past: xr.Dataset,
     future: xr.Dataset | None = None,
@@ -74,9 +59,7 @@ def fans(
 
     shown = (one for one in _cells(past) if is_shown(*one))
     cells = list(itertools.islice(shown, MOST_PANELS + 1)) or [next(_cells(past))]
-    count = min(len(cells), MOST_PANELS)
-    columns = 1 if count == 1 else 2 if count in (2, 4) else 3
-    figure, panels = _grid(count, columns, 3.2 if count == 1 else 2.1)
+    figure, panels = panels_for(len(cells))
     for panel, (name, cell) in zip(panels, cells, strict=False):
         _fan(panel, past[name].sel(cell), FIT, label)
         if future is not None:
@@ -86,44 +69,49 @@ def fans(
             panel.plot(seen["time"].values, seen.values, ".", color=INK, markersize=5, label="data")
             panel.set_ylim(bottom=0)
         panel.set_title(", ".join([name, *cell.values()]))
-    _finish(figure, past)
-    if len(cells) > count:
-        figure.suptitle(f"The first {count} panels only")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
+    finish(figure, len(cells), _is_dated(past))
     return figure
 
 
-def _finish(figure: Figure, series: Any) -> None:
-    if series["time"].dtype.kind != "M":
-        figure.supxlabel("day", fontsize="medium")
-        return
-    for panel in figure.axes:
-        ticks = AutoDateLocator(minticks=2, maxticks=5 if len(figure.axes) > 1 else 9)
-        panel.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))
+@styled
+def compared(levels: xr.Dataset, differences: xr.Dataset) -> Figure:
+    """For each summary over `scenario`, a panel of it and one of its differences from the first."""
+    figure, panels = grid(2 * len(levels), 2, 3.0)
+    others = itertools.cycle([FIT, FORECAST, "#1b7837", "#762a83", "#b8860b", "#35978f"])
+    colours = dict(
+        zip(levels["scenario"].values, itertools.chain(["#555555"], others), strict=False)
+    )
+    for name, left, right in zip(levels, panels[::2], panels[1::2], strict=True):
+        for panel, summaries in ((left, levels), (right, differences)):
+            for one in summaries["scenario"].values:
+                _fan(panel, summaries[name].sel(scenario=one), colours[one], one)
+        left.set(title=str(name), ylim=(0, None))
+        right.set_title(f"{name}, less the baseline")
+        right.axhline(0, color=INK, linewidth=0.8)
+    finish(figure, len(panels), _is_dated(levels))
+    return figure
 
 
-@_styled
+@styled
 def effective_sample_size(ess: xr.DataArray, particles: int) -> Figure:
     """The ESS after each observation, on a log scale."""
-    figure, (panel,) = _grid(1, 1, 2.0)
+    figure, (panel,) = grid(1, 1, 2.0)
     panel.plot(ess["time"].values, np.maximum(ess.values, 1), ".-", color=FIT, linewidth=1)
     panel.set(yscale="log", ylim=(0.8, 1.5 * particles), title=f"ESS of {particles:,} particles")
     panel.yaxis.set_major_formatter("{x:,.0f}")
-    _finish(figure, ess)
+    finish(figure, 1, _is_dated(ess))
     return figure
 
 
 def _by_parameter(draws: Mapping[str, np.ndarray]) -> tuple[Figure, dict[str, Axes]]:
     count = min(len(draws), MOST_PANELS)
-    figure, panels = _grid(count, 2 if count in (1, 2, 4) else 3, 1.8)
-    if len(draws) > MOST_PANELS:
-        figure.suptitle(f"The first {MOST_PANELS} panels only")
+    figure, panels = grid(count, 2 if count in (1, 2, 4) else 3, 1.8)
     for panel, name in zip(panels, draws, strict=False):
         panel.set_title(name)
     return figure, dict(zip(draws, panels, strict=False))
 
 
-@_styled
+@styled
 def histograms(draws: Mapping[str, np.ndarray], prior: Mapping[str, np.ndarray]) -> Figure:
     """A panel for each parameter: its draws, over as much of its prior as leaves them visible."""
     figure, panels = _by_parameter(draws)
@@ -139,15 +127,15 @@ def histograms(draws: Mapping[str, np.ndarray], prior: Mapping[str, np.ndarray])
         panel.set_yticks([])
         panel.locator_params("x", nbins=5)
         panel.spines["left"].set_visible(False)
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    finish(figure, len(draws), axis="")
     return figure
 
 
-@_styled
+@styled
 def traces(draws: Mapping[str, np.ndarray]) -> Figure:
     """A panel for each parameter, with a line for each chain."""
     figure, panels = _by_parameter(draws)
     for name, panel in panels.items():
         panel.plot(draws[name].T, linewidth=0.5, alpha=0.7)
-    figure.supxlabel("draw", fontsize="medium")
+    finish(figure, len(draws), axis="draw")
     return figure

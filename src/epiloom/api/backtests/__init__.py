@@ -1,0 +1,1 @@
+"""Forecasts of the past, each from what was known at its time."""

@@ -1,0 +1,109 @@
+"""`Backtest`: the forecasts of all the rounds, and what went wrong in any."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from epiloom.api.backtests.plans import Plan, Planner, Problem
+from epiloom.api.backtests.workers import Outcome
+from epiloom.api.inputs import Observed
+from epiloom.api.scoring import Scores, scores_of
+from epiloom.errors import counted
+from epiloom.forecasting.hubverse import held_columns, with_totals
+from epiloom.hubs.baseline import flat_forecasts
+from epiloom.hubs.columns import HORIZON, REFERENCE
+from epiloom.hubs.truth import Truth, cells_of, outcomes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _truth_in(places: Iterable[Observed]) -> Truth:
+    truth: Truth = {}
+    for observed in places:
+        model, data = observed.model, observed.dataset
+        for name, target in model.targets.items():
+            values = with_totals(data[name], model.forecast.totals)
+            levels = {str(axis): values[axis].values.tolist() for axis in values.dims[1:]}
+            held = {k: [x] for k, x in held_columns(model).items() if k not in levels}
+            grid = values.values.reshape(*values.shape, *[1] * len(held))
+            truth |= cells_of(target, observed.series.times, grid, levels | held)
+    return truth
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Backtest:
+    """Attributes:
+    forecasts: The hub's table of every round.
+    problems: A row for each round or place that `failed`, or whose fit is `doubted`.
+    rounds: How many there were, and `resumed` how many of them had been finished before.
+    caveats: The ways in which a round may have known more than was known at its time.
+    """
+
+    forecasts: pd.DataFrame
+    problems: pd.DataFrame
+    rounds: int
+    resumed: int
+    caveats: tuple[str, ...]
+    _planner: Planner
+    _plans: list[Plan]
+
+    @classmethod
+    def of(
+        cls,
+        planner: Planner,
+        plans: list[Plan],
+        results: Mapping[float, Outcome],
+        resumed: int,
+        caveats: Iterable[str],
+    ) -> "Backtest":
+        tables = pd.concat([x.table for x in results.values()], ignore_index=True)
+        rows = [(time, *problem) for time, x in results.items() for problem in x.problems]
+        problems = pd.DataFrame(rows, columns=[REFERENCE, *Problem._fields])
+        problems[REFERENCE] = planner.clock.labels(problems[REFERENCE].astype(float))
+        counts = len(results), resumed
+        return cls(tables.astype({HORIZON: int}), problems, *counts, tuple(caveats), planner, plans)
+
+    def __repr__(self) -> str:
+        before = f", of which {self.resumed} had been finished before" * bool(self.resumed)
+        return f"Forecast {len(self._plans)} of {counted(self.rounds, 'round')}{before}."
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The first problem of each kind, and the caveats."""
+        found = []
+        for kind, words in (("failed", "A forecast is missing"), ("doubted", "A fit is doubted")):
+            rows = self.problems[self.problems["kind"] == kind]
+            for time, place, _, message in rows.head(1).itertuples(index=False):
+                rounds = counted(rows[REFERENCE].nunique(), "round")
+                when = f"day {time:g}" if isinstance(time, float) else f"{time:%Y-%m-%d}"
+                found.append(
+                    f"{words} in {rounds}. For {when}{f', {place}' * bool(place)}: {message}"
+                )
+        return (*found, *self.caveats)
+
+    @cached_property
+    def truth(self) -> Truth:
+        return _truth_in(self._planner.latest())
+
+    @property
+    def has_outcomes(self) -> bool:
+        return not np.isnan(outcomes(self.forecasts, self.truth)).all()
+
+    def score(self) -> Scores:
+        """Against the newest data, beside a flat baseline that knew what each round knew."""
+        known = {x.reference: _truth_in(job.observed for job in x.jobs) for x in self._plans}
+        note = "The baseline is flat, and knew what each round knew."
+        return scores_of(
+            self.forecasts, self.truth, lambda rows: flat_forecasts(rows, known.__getitem__), note
+        )
+
+    def plot(self) -> "Figure":
+        """The newest data, and the forecasts of rounds that do not overlap."""
+        from epiloom.report.skill import replay
+
+        return replay(self.forecasts, self.truth)

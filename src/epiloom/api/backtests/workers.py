@@ -1,0 +1,86 @@
+"""Runs jobs here or on a Dask cluster. A job's result does not depend on where it ran."""
+
+import logging
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any, NamedTuple
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from epiloom.api.backtests.plans import Job, Problem
+from epiloom.api.fitting import origin_of
+from epiloom.api.forecasting import future_of
+from epiloom.api.mixture import in_variant, of_variant
+from epiloom.errors import InputError
+from epiloom.numerics.threads import cores
+
+
+class Outcome(NamedTuple):
+    """`is_final` unless it failed for a reason that may pass, such as a lack of memory."""
+
+    table: pd.DataFrame | None
+    problems: list[Problem]
+    is_final: bool = True
+
+
+Endings = Generator[tuple[int, Outcome], None, None]
+"""Each job's position and outcome, as it ends."""
+
+
+def _failed(job: Job, error: Exception) -> Outcome:
+    refused = isinstance(error, InputError)
+    message = str(error) if refused else f"{type(error).__name__}: {error}"
+    return Outcome(None, [Problem(job.place, "failed", message)], refused)
+
+
+def run(job: Job) -> Outcome:
+    origins, doubts, settings = {}, [], job.observed.model.forecast
+    try:
+        for name, observed in job.variants.items():
+            with in_variant(name):
+                origins[name], own = origin_of(observed, job.seed)
+            doubts += of_variant(name, own)
+        table = future_of(origins, job.weights, settings, job.seed).table(settings)
+    except Exception as error:  # whatever it is, the other places and rounds go on
+        return _failed(job, error)
+    return Outcome(table, [Problem(job.place, "doubted", doubt) for doubt in doubts])
+
+
+def here(jobs: Sequence[Job]) -> Endings:
+    # The first compiles for all. A fit of parameters uses every core already.
+    estimates = any(x.model.priors for job in jobs for x in job.variants.values())
+    alone = len(jobs) if estimates else 1
+    yield from enumerate(map(run, jobs[:alone]))
+    pool = ThreadPoolExecutor(cores())
+    with threadpool_limits(1, "blas"):  # each job's own limit is lifted as it ends
+        try:
+            calls = {pool.submit(run, job): i for i, job in enumerate(jobs[alone:], alone)}
+            yield from ((calls[call], call.result()) for call in as_completed(calls))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def on_dask(jobs: Sequence[Job], workers: int | None, scheduler: Any) -> Endings:
+    """On a scheduler's cluster or on a new one that listens only to this machine."""
+    try:
+        import distributed
+    except ImportError:
+        problem = 'needs Dask. Install it with pip install ".[dask]".'
+        raise InputError("workers" if workers else "scheduler", problem) from None
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
+    local |= {"n_workers": min(workers or 1, len(jobs)), "threads_per_worker": 1}
+    try:
+        client = distributed.Client(scheduler, set_as_default=False, **({} if scheduler else local))
+    except (OSError, ValueError) as error:
+        raise InputError("scheduler", f"cannot be reached ({error}). Check its address.") from None
+    with client:
+        calls = {client.submit(run, job, pure=False): index for index, job in enumerate(jobs)}
+        for call in distributed.as_completed(list(calls), loop=client.loop):
+            index = calls.pop(call)
+            try:
+                outcome = call.result()
+            except Exception as error:  # Dask gives up on a job that has killed several workers
+                outcome = _failed(jobs[index], error)
+            call.release()
+            yield index, outcome

@@ -1,0 +1,92 @@
+"""`Mixture`: the fits of a model's variants, whose forecasts are pooled."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from epiloom.api.fit_result import Fit
+from epiloom.api.inputs import Observed, observe, require_instance
+from epiloom.data.tables import Source, Table
+from epiloom.errors import InputError
+from epiloom.model.model import Model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ALONE = ""  # a model without variants is taken as its own only one
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mixture:
+    """Each variant's `Fit`, and its share of a forecast."""
+
+    fits: Mapping[str, Fit]
+    weights: Mapping[str, float]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            f"Variant {name}, with the weight {self.weights[name]:.3g}\n{fit}"
+            for name, fit in self.fits.items()
+        )
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(x for name, fit in self.fits.items() for x in of_variant(name, fit.warnings))
+
+    @property
+    def heaviest(self) -> str:
+        return max(self.weights, key=self.weights.__getitem__)
+
+    def plot(self) -> "Figure":
+        """That of the heaviest variant."""
+        return self.fits[self.heaviest].plot()
+
+    def update(self, data: Source, **options: Any) -> "Mixture":
+        """As `Fit.update`, for each variant."""
+        fits = {name: fit.update(data, **options) for name, fit in self.fits.items()}
+        return Mixture(fits, self.weights)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all the fits to one netCDF file that `load_fit` reads."""
+        from epiloom.api.storage import save_fit
+
+        save_fit(self, Path(path))
+
+
+def fits_in(place: str, given: Fit | Mixture) -> Mapping[str, Fit]:
+    if isinstance(given, Mixture):
+        return given.fits
+    require_instance(place, given, Fit, "Pass the result of epiloom.fit or epiloom.load_fit.")
+    return {ALONE: given}
+
+
+def weights_in(given: Fit | Mixture | Model) -> Mapping[str, float]:
+    return ({} if isinstance(given, Fit) else given.weights) or {ALONE: 1.0}
+
+
+def of_variant(name: str, doubts: Iterable[str]) -> list[str]:
+    return [f"Variant {name}: {doubt}" if name else doubt for doubt in doubts]
+
+
+@contextmanager
+def in_variant(name: str) -> Iterator[None]:
+    """Says in which variant a fault lies."""
+    try:
+        yield
+    except InputError as error:
+        raise error.within(f"variant {name}" * bool(name), ", ") from None
+
+
+def variants_of(model: Model) -> dict[str, Model]:
+    return {name: model.variant(name) for name in model.variants} or {ALONE: model}
+
+
+def observe_variants(model: Model, table: Table) -> dict[str, Observed]:
+    observed = {}
+    for name, variant in variants_of(model).items():
+        with in_variant(name):
+            observed[name] = observe(variant, table)
+    return observed

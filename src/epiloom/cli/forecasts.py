@@ -1,0 +1,181 @@
+"""The commands that vary, replay, score and check forecasts."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import epiloom
+from epiloom.cli.options import (
+    OUT,
+    Changes,
+    Draws,
+    Dynamics,
+    Filter,
+    Folder,
+    Horizon,
+    Method,
+    ModelPath,
+    Particles,
+    Report,
+    Seed,
+    load_model,
+    parsed,
+    spare_inputs,
+    wrote,
+)
+from epiloom.cli.terminal import bar, plain_messages, resumable
+from epiloom.errors import InputError
+
+ForecastsPath = Annotated[
+    Path,
+    typer.Argument(metavar="FORECASTS", help="A hub's file of forecasts, or a folder of them."),
+]
+Rounds = Annotated[
+    Path | None, typer.Option(help="A table of each round's reference_date and as_of.")
+]
+_REPORT = "report.html"
+
+
+def _write(out: Path, tables: dict[str, Any], page: str | None, *more: str) -> None:
+    from epiloom.data.files import write_csv, write_text
+
+    for name, table in tables.items():
+        write_csv(table, out / name)
+    if page:
+        write_text(page, out / _REPORT)
+    wrote(out, [*more, *tables, *[_REPORT] * bool(page)])
+
+
+@plain_messages()
+def scenarios(
+    fit: Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit, such as out/fit.nc.")],
+    changes: Annotated[
+        Path, typer.Argument(metavar="SCENARIOS", help="A TOML file with a table for each.")
+    ],
+    horizon: Horizon = None,
+    draws: Draws = None,
+    seed: Seed = 0,
+    out: Folder = OUT,
+    report: Report = True,
+) -> None:
+    """Forecast from a fit under changed parameters, interventions or covariates."""
+    names, page = ("scenarios.csv", "differences.csv"), None
+    spare_inputs(out, [*names, _REPORT], fit, changes)
+    past = epiloom.load_fit(fit)
+    with bar("Forecasting") as progress:
+        result = epiloom.scenarios(
+            past, changes, horizon, draws=draws, seed=seed, progress=progress
+        )
+    if report:
+        from epiloom.api.skill_reports import scenarios_report
+
+        page = scenarios_report(f"{changes.name}: scenarios", result, past.warnings)
+    typer.echo(result)
+    _write(out, dict(zip(names, (result.to_hubverse(), result.summary()), strict=True)), page)
+
+
+@plain_messages()
+def backtest(
+    model: ModelPath,
+    vintages: Annotated[
+        Path, typer.Argument(metavar="VINTAGES", help="The data, with each release's day as as_of.")
+    ],
+    rounds: Rounds = None,
+    workers: Annotated[int | None, typer.Option(help="Start so many Dask workers here.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Join the Dask cluster at this address.")
+    ] = None,
+    horizon: Horizon = None,
+    draws: Draws = None,
+    method: Method = None,
+    filter_name: Filter = None,
+    particles: Particles = None,
+    dynamics: Dynamics = None,
+    changes: Changes = None,
+    seed: Seed = 0,
+    out: Folder = OUT,
+    report: Report = True,
+) -> None:
+    """Forecast each past round from what was known in it."""
+    from epiloom.api.backtests.folder import FORECASTS, RECORD
+
+    spare_inputs(out, ["problems.csv", RECORD, _REPORT], model, vintages, rounds)
+    options = {"method": method, "filter": filter_name, "horizon": horizon, "draws": draws}
+    loaded, page = load_model(model, changes, particles, dynamics=dynamics, **options), None
+    with resumable(out / RECORD), bar("Rounds") as progress:
+        where: dict[str, Any] = {"out": out, "workers": workers, "scheduler": scheduler}
+        result = epiloom.backtest(loaded, vintages, rounds, seed=seed, progress=progress, **where)
+    typer.echo(result)
+    if report:
+        from epiloom.api.skill_reports import backtest_report
+
+        with bar("Writing"):
+            scores = result.score() if result.has_outcomes else None
+            page = backtest_report(f"{model.name}: backtest", result, scores)
+    _write(out, {"problems.csv": result.problems}, page, FORECASTS)
+
+
+def _data_keys(changes: list[str]) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    for name, value in map(parsed, changes):
+        match name.split(".", 2):
+            case ["data", key]:
+                keys[key] = value
+            case ["data", key, inner] if isinstance(keys.setdefault(key, {}), dict):
+                keys[key][inner] = value
+            case _:
+                raise InputError(f"--set {name}", "should be a key of [data], such as data.time.")
+    return keys
+
+
+@plain_messages()
+def score(
+    forecasts: ForecastsPath,
+    truth: Annotated[Path, typer.Argument(metavar="TRUTH", help="A table of what came about.")],
+    baseline: Annotated[
+        Path | None, typer.Option(help="Other forecasts to compare with. [default: flat]")
+    ] = None,
+    vintages: Annotated[
+        Path | None, typer.Option(help="The releases that the flat baseline may know.")
+    ] = None,
+    rounds: Rounds = None,
+    target: Annotated[str | None, typer.Option(help="Score only this target.")] = None,
+    since: Annotated[str | None, typer.Option(help="The first target_end_date to score.")] = None,
+    until: Annotated[str | None, typer.Option(help="The last.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="data.KEY=VALUE", help="How to read the truth."),
+    ] = None,
+    out: Folder = OUT,
+    report: Report = True,
+) -> None:
+    """Score forecasts against what came about, and beside a baseline."""
+    names, page = ("scores.csv", "summary.csv"), None
+    spare_inputs(out, [*names, _REPORT], forecasts, truth, baseline, vintages, rounds)
+    bounds = [f"data.{key}={x}" for key, x in (("since", since), ("until", until)) if x]
+    keys = _data_keys([*(changes or []), *bounds])
+    with bar("Scoring"):
+        other = None if baseline == Path("flat") else baseline
+        result = epiloom.score(
+            forecasts, truth, other, vintages=vintages, rounds=rounds, target=target, **keys
+        )
+        if report:
+            from epiloom.api.skill_reports import scores_report
+
+            page = scores_report(f"{forecasts.name}: scores", result)
+    typer.echo(result)
+    _write(out, dict(zip(names, (result.tasks, result.summaries()), strict=True)), page)
+
+
+@plain_messages()
+def validate(
+    forecasts: ForecastsPath,
+    tasks: Annotated[Path, typer.Argument(metavar="TASKS", help="The hub's tasks.json.")],
+) -> None:
+    """Check that a hub would take some files of forecasts."""
+    from epiloom.hubs.submissions import files_in
+
+    for file in files_in(forecasts):
+        epiloom.validate(file, tasks)
+        typer.echo(f"{file} keeps the rules of {tasks.name}.")

@@ -1,0 +1,92 @@
+"""The arguments and options that several commands share."""
+
+import tomllib
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import epiloom
+from epiloom.errors import InputError
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A TOML model file.")]
+DataPath = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of the data.")
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Change a parameter, a table or a key, such as beta=0.3 or data.until=2025-01-04.",
+    ),
+]
+Dynamics = Annotated[
+    str | None, typer.Option(help="ode, sde, discrete or continuous, in place of the model's.")
+]
+Filter = Annotated[str | None, typer.Option("--filter", help="particle, ukf, enkf or block.")]
+Method = Annotated[
+    str | None, typer.Option(help="auto, pmmh, events, nuts, map, mle, if2, eki, abc or liu-west.")
+]
+Earlier = Annotated[
+    Path | None, typer.Option("--update", help="The fit.nc of earlier data, to start from.")
+]
+Particles = Annotated[int | None, typer.Option(help="How many particles or members.")]
+Horizon = Annotated[
+    int | None, typer.Option(help="Reporting periods ahead. [default: the model's, or 4]")
+]
+Draws = Annotated[int | None, typer.Option(help="How many paths. [default: the model's, or 4000]")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Folder = Annotated[Path, typer.Option("--out", help="The folder to write to.")]
+Report = Annotated[bool, typer.Option(help="Whether to write report.html.")]
+OUT = Path("out")
+
+# The key of the model file that each option stands for.
+KEYS = {
+    "dynamics": "dynamics",
+    "filter": "filter.method",
+    "method": "fit.method",
+    "horizon": "forecast.horizon",
+    "draws": "forecast.draws",
+}
+
+
+def parsed(change: str) -> tuple[str, Any]:
+    name, equals, text = (part.strip() for part in change.partition("="))
+    if not (name and equals and text):
+        raise InputError(f"--set {change}", "should be NAME=VALUE, such as beta=0.3.")
+    try:
+        return name, tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name, text  # a formula, a path or a code such as 06
+
+
+def load_model(
+    path: Path, changes: list[str] | None, particles: int | None = None, **options: Any
+) -> "epiloom.Model":
+    given = {KEYS[option]: value for option, value in options.items() if value is not None}
+    model = epiloom.load(path, dict(map(parsed, changes or [])) | given)
+    if particles is None:
+        return model
+    if model.filter.method == "ukf":
+        warnings.warn(
+            "The unscented filter has no particles, so --particles does nothing.", stacklevel=1
+        )
+        return model
+    return model.set(
+        {"filter.members" if model.filter.method == "enkf" else "filter.particles": particles}
+    )
+
+
+def spare_inputs(out: Path, names: Sequence[str], *inputs: Path | None) -> None:
+    for name in names:
+        if any((out / name).resolve() == path.resolve() for path in inputs if path):
+            raise InputError(
+                str(out / name), "is an input, and would be overwritten. Change --out."
+            )
+
+
+def wrote(out: Path, names: Sequence[str]) -> None:
+    typer.echo(f"Wrote to {out}: {', '.join(names)}")

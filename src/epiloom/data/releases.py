@@ -1,0 +1,76 @@
+"""A table that holds several releases of the data, and the rounds that each was used in."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from epiloom.data.clock import Clock
+from epiloom.data.series import read_times
+from epiloom.data.tables import Source, Table, read_table
+from epiloom.errors import InputError, unknown
+
+AS_OF, _REFERENCE = "as_of", "reference_date"
+Rounds: TypeAlias = Source | Iterable[Any]
+
+
+class Round(NamedTuple):
+    """Its times are in days, since 1970 where there are dates."""
+
+    reference: float
+    as_of: float | None = None
+
+
+def read_rounds(source: Rounds, dated: bool) -> list[Round]:
+    """From a table of `reference_date` and perhaps `as_of`, or from a list of the first."""
+    if not isinstance(source, str | os.PathLike | pd.DataFrame | Table):
+        source = pd.DataFrame({_REFERENCE: list(source)})
+    table = read_table(source)
+    table = replace(table, name="rounds") if isinstance(source, pd.DataFrame) else table
+    if not len(table):
+        raise InputError(table.name, "lists no round.")
+    columns = []
+    for column in [_REFERENCE] + [AS_OF] * bool(table.positions(AS_OF)):
+        times, has_dates = read_times(table, column)
+        table.refuse(column, np.array([has_dates != dated]), "which is unlike the data's times.")
+        columns.append(times.tolist())
+    table.refuse(_REFERENCE, pd.Index(columns[0]).duplicated(), "as in an earlier row. Keep one.")
+    return sorted(map(Round, *columns))
+
+
+class Releases:
+    """Each holds the whole series as it stood on the day in its `column`."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        self._table, (self._days, dated) = table, read_times(table, column)
+        self._name = Clock(0.0 if dated else None).name
+        self.days, self._sizes = np.unique(self._days, return_counts=True)
+
+    def day_for(self, one: Round) -> float:
+        """The round's own release, or else the last that came by its reference date."""
+        if one.as_of is not None and one.as_of not in self.days:
+            days = map(self._name, self.days)
+            raise unknown(self._table.name, "release", self._name(one.as_of), days)
+        if one.as_of is None and one.reference < self.days[0]:
+            raise InputError(self._table.name, f"has no release by {self._name(one.reference)}.")
+        return self.days[self.days <= one.reference][-1] if one.as_of is None else one.as_of
+
+    @property
+    def last(self) -> Table:
+        return self.rows(self.days[-1])
+
+    def rows(self, day: float) -> Table:
+        return self._table.keep(self._days == day)
+
+    def of(self, day: float) -> Table:
+        index = np.searchsorted(self.days, day)
+        if index and 2 * self._sizes[index] < self._sizes[index - 1]:
+            raise InputError(
+                self._table.name,
+                f"the release of {self._name(day)} has under half the rows of the one before. "
+                "Each must hold the whole series, and not only what changed.",
+            )
+        return self.rows(day)

@@ -1,0 +1,150 @@
+"""The outcomes that forecasts are scored against."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from epiloom.data.clock import TOLERANCE, days_in
+from epiloom.data.releases import AS_OF
+from epiloom.data.series import (
+    TIME_COLUMNS,
+    DataSettings,
+    Wanted,
+    matching,
+    read_series,
+    read_times,
+    time_column_of,
+)
+from epiloom.data.tables import Table
+from epiloom.errors import InputError, listing
+from epiloom.hubs.columns import END, TARGET, place_columns
+
+_VALUE_COLUMNS = ("value", "observation", "oracle_value")
+_TOTAL_WITHIN, _TOTAL_OFTEN = 0.03, 0.9  # a nation's count may exceed its parts' by a little
+
+
+class Cell(NamedTuple):
+    """One target in one place, or at whatever else the hub's further columns say."""
+
+    target: str
+    labels: frozenset[tuple[str, str]]
+
+    @classmethod
+    def of(cls, target: str, labels: Mapping[str, object]) -> "Cell":
+        return cls(target, frozenset((k, x) for k, x in labels.items() if isinstance(x, str) and x))
+
+
+class History(NamedTuple):
+    """The rows that have a value."""
+
+    times: np.ndarray
+    values: np.ndarray
+
+    def at(self, times: np.ndarray) -> np.ndarray:
+        rows = np.searchsorted(self.times, times - TOLERANCE)
+        found = np.append(self.times, np.inf)[rows] < times + TOLERANCE
+        return np.where(found, np.append(self.values, np.nan)[rows], np.nan)
+
+
+Truth = dict[Cell, History]
+
+
+def cells_of(
+    target: str, times: np.ndarray, grid: np.ndarray, levels: Mapping[str, Sequence[str]]
+) -> Truth:
+    """From values shaped (time, *levels)."""
+    cells = (dict(zip(levels, x, strict=True)) for x in itertools.product(*levels.values()))
+    columns = zip(cells, grid.reshape(len(times), -1).T, strict=True)
+    return {Cell.of(target, k): History(times[~np.isnan(x)], x[~np.isnan(x)]) for k, x in columns}
+
+
+def by_cell(forecasts: pd.DataFrame, *more: str) -> Iterator[tuple[Cell, tuple, np.ndarray]]:
+    """Each cell, with its values of some `more` columns, and the positions of its rows."""
+    columns = place_columns(forecasts)
+    groups = forecasts.groupby([TARGET, *columns, *more], dropna=False, sort=False).indices
+    for key, rows in groups.items():
+        target, *rest = key if isinstance(key, tuple) else [key]
+        labels = dict(zip(columns, rest, strict=False))
+        yield Cell.of(target, labels), tuple(rest[len(columns) :]), rows
+
+
+def outcomes(forecasts: pd.DataFrame, truth: Truth) -> np.ndarray:
+    """For each row, or NaN."""
+    found, ends = np.full(len(forecasts), np.nan), days_in(forecasts[END])
+    for cell, _, rows in by_cell(forecasts):
+        if cell in truth:
+            found[rows] = truth[cell].at(ends[rows])
+    return found
+
+
+def totals_in(truth: Truth) -> set[Cell]:
+    """The cells that are the sum of those which differ from them in one column."""
+    families: dict[tuple[Cell, str], list[Cell]] = {}
+    for cell in truth:
+        for label in cell.labels:
+            families.setdefault((Cell(cell.target, cell.labels - {label}), label[0]), []).append(
+                cell
+            )
+    totals = set()
+    for family in (cells for cells in families.values() if len(cells) > 2):
+        top = max(family, key=lambda cell: truth[cell].values.sum())
+        times, values = truth[top]
+        parts = np.nansum([truth[cell].at(times) for cell in family if cell != top], axis=0)
+        near = np.abs(parts - values) <= _TOTAL_WITHIN * values
+        if values.any() and near[values > 0].mean() >= _TOTAL_OFTEN:
+            totals.add(top)
+    return totals
+
+
+def _newest(table: Table, columns: list[str]) -> Table:
+    """Of rows that differ only in their release, the last."""
+    if not table.positions(AS_OF):
+        return table
+    groups = pd.DataFrame({name: table.text(name) for name in columns}).groupby(columns).ngroup()
+    days = pd.Series(read_times(table, AS_OF)[0])
+    return table.keep((days == days.groupby(groups).transform("max")).to_numpy())
+
+
+def _value_column(
+    table: Table, settings: DataSettings, target: str, targets: int
+) -> tuple[Table, str]:
+    if table.positions(own := settings.columns.get(target, target)) or own != target:
+        return table, own
+    names = [settings.columns.get(name, name) for name in _VALUE_COLUMNS]
+    if not (found := [name for name in names if table.positions(name)]):
+        problem = f"has no column named {target} or value. Its columns are {listing(table.header)}."
+        raise InputError(table.name, f"{problem} Name the right one as data.columns.value.")
+    if table.positions(TARGET):
+        return table.keep(table.text(TARGET) == target), found[0]
+    if targets > 1:
+        raise InputError(table.name, "has one column for several targets. Choose one as target.")
+    return table, found[0]
+
+
+def read_truth(table: Table, forecasts: pd.DataFrame, settings: DataSettings) -> Truth:
+    """For the targets of some forecasts, by whichever further columns those have."""
+    if not (settings.time or any(map(table.positions, TIME_COLUMNS))) and table.positions(END):
+        settings = settings.model_copy(update={"time": END})
+    table, time, truth = matching(table, settings), time_column_of(table, settings), Truth()
+    for target, rows in forecasts.groupby(TARGET):
+        own, column = _value_column(table, settings, target, forecasts[TARGET].nunique())
+        if not len(own := own.keep(~own.blanks(column))):
+            continue
+        labels = {k: sorted(set(rows[k].dropna()) - {""}) for k in place_columns(rows)}
+        names = {k: settings.columns.get(k, k) for k, x in labels.items() if x}
+        held = {
+            k: labels[k] for k, x in names.items() if len(labels[k]) == 1 and not own.positions(x)
+        }
+        levels = {k: tuple(sorted(set(own.text(x)))) for k, x in names.items() if k not in held}
+        own = _newest(own, [time, *(names[k] for k in levels)])
+        bare = DataSettings(time=time, columns={k: names[k] for k in levels})
+        series = read_series(own, bare, {target: Wanted(column, levels, "real")})
+        if series.dated != (rows[END].dtype.kind == "M"):
+            raise InputError(
+                table.name, "should have dates if the forecasts do, and otherwise days."
+            )
+        truth |= cells_of(target, series.times, series.values[target], levels | held)
+    return truth
