@@ -4,11 +4,11 @@ The members' deviations are split in two. What moves many blocks together, such 
 or strong coupling, is well estimated and is kept whole. The rest is tapered with distance.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from epiloom.numerics.roots import lower_root, whitened
@@ -41,11 +41,10 @@ class Areas(NamedTuple):
         )
 
 
-def _standardised(columns: Array, floor: float = 0.0) -> Array:
-    squares = jnp.square(columns).sum(axis=0) + floor
-    return jnp.where(
-        squares > 1e-200, columns / jnp.sqrt(jnp.where(squares > 1e-200, squares, 1)), 0
-    )
+def _standardised(rows: Array, floor: float = 0.0) -> Array:
+    """Members run along the last dimension."""
+    squares = jnp.square(rows).sum(axis=-1, keepdims=True) + floor
+    return rows * jnp.where(squares > 1e-200, lax.rsqrt(jnp.where(squares > 1e-200, squares, 1)), 0)
 
 
 def _common_mode(by_block: Array) -> tuple[Array, Array]:
@@ -54,7 +53,7 @@ def _common_mode(by_block: Array) -> tuple[Array, Array]:
     If blocks are equally correlated, the rest of them is then uncorrelated.
     """
     scaled = _standardised(by_block, _SPENT)
-    together, apart = scaled.sum(axis=1), jnp.square(scaled).sum()
+    together, apart = scaled.sum(axis=0), jnp.square(scaled).sum()
     excess, pairs = together @ together - apart, jnp.maximum(apart - 1, _SPENT)
     share = jnp.clip(excess * apart / (pairs * (excess + apart) + _SPENT), 0, 1) * (apart > 1.5)
     return _standardised(together), 1 - root(1 - share)
@@ -65,24 +64,25 @@ def local_part(areas: Areas, deviations: Array, sizes: list[int], values: int) -
 
     Columns come in arrays of these sizes, each of which may have a common mode.
     """
-    scaled, part = _standardised(deviations), deviations[:, :values]
-    known = scaled[:, areas.shared]
+    scaled, count = _standardised(deviations.T), len(sizes)
+    known = scaled[areas.shared]
     if len(areas.shared):
-        known = whitened(lower_root(known), known.T).T
-    arrays, own = np.repeat(np.arange(len(sizes)), sizes), (areas.blocks != SHARED)[:, None]
-    sums = jnp.zeros((len(sizes), len(areas.closeness), len(scaled)))
-    sums = _standardised(sums.at[arrays, areas.blocks].add(own * scaled.T).transpose(2, 0, 1))
-    sums, part = (
-        x - jnp.tensordot(known, jnp.tensordot(known, x, (0, 0)), 1) for x in (sums, part)
-    )
+        known = whitened(lower_root(known.T), known)
+    arrays = np.repeat(np.arange(count), sizes)
+    blocks = jnp.where(areas.blocks == SHARED, len(areas.closeness), areas.blocks)
+    sums = jnp.zeros((count, len(areas.closeness), len(deviations)))
+    sums = sums.at[arrays, blocks].add(scaled, mode="drop")
 
-    def without(mode: tuple[Array, Array], x: Array) -> Array:
-        return x - mode[1] * jnp.tensordot(mode[0], jnp.tensordot(mode[0], x, 1), 0)
+    # With the modes so far taken out in turn, a row x becomes x - x @ probes.T @ parts.
+    def take_out(found: tuple[Array, Array], array: tuple[Array, Array]) -> tuple[Any, None]:
+        (probes, parts), (index, own) = found, array
+        own = _standardised(own)
+        mode, share = _common_mode(own - own @ probes.T @ parts)
+        probe = mode - parts @ mode @ probes
+        return (probes.at[index].set(probe), parts.at[index].set(share * mode)), None
 
-    modes = []
-    for _ in sizes:
-        modes.append(_common_mode(sums[:, 0]))
-        sums, part = without(modes[-1], sums[:, 1:]), without(modes[-1], part)
-    for mode in reversed(modes):  # a covariance has the residual on both of its sides
-        part = without(mode, part)
-    return part - known @ (known.T @ part)
+    first = jnp.vstack([jnp.zeros((count, len(deviations))), known])
+    (probes, parts), _ = lax.scan(take_out, (first, first), (jnp.arange(count), sums))
+    part = deviations[:, :values]
+    part -= parts.T @ (probes @ part)
+    return part - probes.T @ (parts @ part)  # a covariance has the residual on both of its sides
