@@ -25,7 +25,6 @@ from support import (
 
 import epiloom
 from epiloom.api.inputs import observe
-from epiloom.api.outputs import write_forecast
 from epiloom.dynamics.prepare import prepare
 from epiloom.numerics.batch import member
 from epiloom.numerics.densities import negative_binomial_log_prob, poisson_log_prob
@@ -251,8 +250,9 @@ def test_16_a_series_near_zero_gives_a_file_that_a_hub_takes(tmp_path):
     model = arrivals(parameters={"daily": {"prior": "exponential", "mean": 0.1}})
     data = frame(date=pd.date_range("2024-11-02", periods=4, freq="7D"), cases=[0, 1, 0, 0])
     fit = epiloom.fit(model.set({"forecast.mean": True}), data)
-    write_forecast(epiloom.forecast(fit, horizon=1), tmp_path)
-    table = pd.read_csv(tmp_path / "forecast.csv", dtype=str, keep_default_na=False)
+    table = pd.read_csv(
+        epiloom.forecast(fit, horizon=1).submit(tmp_path), dtype=str, keep_default_na=False
+    )
     middle = [f"0.{hundredths:02}".rstrip("0") for hundredths in range(5, 100, 5)]
     assert list(table["output_type_id"]) == ["0.01", "0.025", *middle, "0.975", "0.99", ""]
     assert list(table["output_type"]) == ["quantile"] * 23 + ["mean"]

@@ -73,13 +73,16 @@ def test_the_demo_forecasts_what_baltimore_went_on_to_report(tmp_path):
 def test_the_hubs_scorer_accepts_the_flusight_example(tmp_path):
     hub, name = outside_data("data/flusight"), "target-hospital-admissions.csv"
     (tmp_path / name).symlink_to(hub / "raw" / name)
+    for name in ("locations.csv", "tasks.json"):
+        (tmp_path / name).symlink_to(hub / name)
     run_examples(ROOT / "examples/flusight/README.md", tmp_path)
-    table = pd.read_csv("out/forecast.csv", dtype=str)
-    assert table.shape == (4 * 23, 8)
-    assert " ".join(table.iloc[0, :5]) == "2025-01-11 wk inc flu hosp 0 2025-01-11 06"
-    for folder in ("out", "texas"):
-        command = [sys.executable, hub / "score.py", f"{folder}/forecast.csv"]
-        assert "2024-25" in subprocess.check_output(command, text=True)
+    table = pd.read_csv("out/model-output/myteam-sirs/2025-01-11-myteam-sirs.csv", dtype=str)
+    assert table.shape == (53 * 4 * (23 + 100), 8)
+    printed = subprocess.check_output(
+        [sys.executable, hub / "score.py", "out/model-output"], text=True
+    )
+    assert "2024-25: 208 of" in printed
+    assert float(re.findall(r"to baseline \S+ +\S+ +(\S+)", printed)[0]) < 1
 
 
 def test_the_us_example_ends_where_the_final_size_equations_say(tmp_path):

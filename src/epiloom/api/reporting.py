@@ -1,5 +1,7 @@
 """Chooses what `report.html` shows for each kind of result."""
 
+import math
+
 import pandas as pd
 import xarray as xr
 
@@ -14,7 +16,9 @@ from epiloom.model.model import Model
 from epiloom.model.structure import R_EFFECTIVE
 from epiloom.report import plots
 from epiloom.report.page import Part, render
+from epiloom.report.panels import MOST_PANELS
 
+_FIRST_LEVELS = 3
 _BANDS = "Lines are medians, and bands are 50% and 95% intervals."
 _FILTERED = "Each time uses the data up to it."
 _SMOOTHED = "Each time uses the later data too."
@@ -44,6 +48,15 @@ def _parameter_parts(fit: Fit) -> list[Part]:
 def _hidden_parts(
     model: Model, states: xr.Dataset, future: xr.Dataset | None, given: str
 ) -> list[Part]:
+    levels = {x: size for x, size in states.sizes.items() if x not in ("time", "statistic")}
+    if (
+        sum(math.prod(levels.get(x, 1) for x in one.dims) for one in states.values())
+        > 2 * MOST_PANELS
+    ):
+        states = states.head(dict.fromkeys(levels, _FIRST_LEVELS))
+        given += (
+            f" Only the first {_FIRST_LEVELS} levels of each axis are shown: states.csv has all."
+        )
     groups = {
         "Latent processes": list(model.latents),
         "Effective reproduction number": [R_EFFECTIVE] * model.R_effective,

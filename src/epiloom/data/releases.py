@@ -67,10 +67,10 @@ class Releases:
 
     def of(self, day: float) -> Table:
         index = np.searchsorted(self.days, day)
-        if index and 2 * self._sizes[index] < self._sizes[index - 1]:
+        if 2 * self._sizes[index] < self._sizes[:index].max(initial=0):
             raise InputError(
                 self._table.name,
-                f"the release of {self._name(day)} has under half the rows of the one before. "
+                f"the release of {self._name(day)} has under half the rows of an earlier one. "
                 "Each must hold the whole series, and not only what changed.",
             )
         return self.rows(day)

@@ -103,9 +103,8 @@ def _typed(table: Table) -> pd.DataFrame:
     if (named := np.isnan(ids) & (rows[TYPE] == "sample").to_numpy()).any():
         ids[named] = -1 - pd.factorize(rows[ID][named])[0]
     typed = {name: as_labels(*read_times(table, name)) for name in (REFERENCE, END)}
-    typed |= (
-        {HORIZON: pd.Series(table.numbers(HORIZON)).convert_dtypes()} if HORIZON in rows else {}
-    )
+    if HORIZON in rows and not ((steps := table.numbers(HORIZON)) % 1 != 0).any():
+        typed[HORIZON] = steps.astype(int)
     return rows.assign(**typed, **{ID: ids.round(9), VALUE: values})
 
 

@@ -47,8 +47,10 @@ class Choices(NamedTuple):
         if any(isinstance(x, str) for x in self.values):
             return cells
         distinct = cells.unique()
-        numbers = pd.Series(pd.to_numeric(distinct, errors="coerce"), distinct).dropna()
-        return cells.map(numbers.astype(float).map(canonical)).fillna(cells)
+        numbers = zip(distinct, pd.to_numeric(distinct, errors="coerce"), strict=True)
+        return cells.map({k: k if pd.isna(x) else canonical(float(x)) for k, x in numbers}).astype(
+            "str"
+        )
 
     def allow(self, cells: pd.Series) -> pd.Series:
         return self.spelt(cells).isin([*map(canonical, self.values)] or [""])

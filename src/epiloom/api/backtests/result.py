@@ -15,7 +15,7 @@ from epiloom.api.scoring import Scores, scores_of
 from epiloom.errors import counted
 from epiloom.forecasting.hubverse import held_columns, with_totals
 from epiloom.hubs.baseline import flat_forecasts
-from epiloom.hubs.columns import HORIZON, REFERENCE
+from epiloom.hubs.columns import REFERENCE
 from epiloom.hubs.truth import Truth, cells_of, outcomes
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Backtest:
         problems = pd.DataFrame(rows, columns=[REFERENCE, *Problem._fields])
         problems[REFERENCE] = planner.clock.labels(problems[REFERENCE].astype(float))
         counts = len(results), resumed
-        return cls(tables.astype({HORIZON: int}), problems, *counts, tuple(caveats), planner, plans)
+        return cls(tables, problems, *counts, tuple(caveats), planner, plans)
 
     def __repr__(self) -> str:
         before = f", of which {self.resumed} had been finished before" * bool(self.resumed)
