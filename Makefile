@@ -8,6 +8,9 @@ INSTALLED_DEV := .venv/installed-dev
 demo: $(INSTALLED)
 	$(BIN)/epiloom forecast examples/baltimore/seir.toml examples/baltimore/baltimore_1918.csv
 
+# The tests spend their time compiling, and these flags of the pinned JAX save a third of it.
+test: export XLA_FLAGS ?= --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 \
+	--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1
 test: $(INSTALLED_DEV)
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 

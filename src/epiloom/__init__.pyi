@@ -20,7 +20,7 @@ from .api.pieces import Pieces as Pieces
 from .api.pieces import take_apart as take_apart
 from .api.scenarios import Scenarios as Scenarios
 from .api.scenarios import scenarios as scenarios
-from .api.scoring import Scores as Scores
+from .api.score_result import Scores as Scores
 from .api.scoring import score as score
 from .api.simulating import simulate as simulate
 from .api.stepper import Stepper as Stepper

@@ -1,6 +1,7 @@
 """The one error that bad input raises, and helpers for wording it."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 MOST_LISTED = 12
@@ -58,3 +59,9 @@ def require_known(
     for name in names:
         if name not in valid:
             raise unknown(place, kind, name, valid)
+
+
+def warn_of(messages: Iterable[str]) -> None:
+    """Pass warnings on to the caller of a public function."""
+    for message in messages:
+        warnings.warn(message, stacklevel=3)

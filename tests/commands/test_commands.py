@@ -207,3 +207,26 @@ def test_filter_writes_whole_paths():
     assert len(paths) == 300
     assert (paths.groupby("draw")["S"].diff().dropna() <= 0).all()
     assert (paths[["S", "I", "R"]].sum(axis=1) == 1000).all()
+
+
+def test_a_mixture_goes_through_every_command_of_forecasting():
+    Path("model.toml").write_text(
+        'compartments = ["X"]\nparameters.daily = 10\n'
+        'flows.arrival = { to = "X", rate = "daily" }\n'
+        'observations.cases = { flow = "arrival", noise = "poisson" }\n'
+        "variants = { low = { daily = 8 }, high = { daily = 12 } }\nforecast.mean = true"
+    )
+    Path("data.csv").write_text("day,cases\n1,9\n2,11\n3,10\n4,12\n")
+    Path("rounds.csv").write_text("reference_date\n2\n3\n")
+    Path("more.toml").write_text('more.daily = "daily + 5"')
+    command("forecast", "model.toml", "data.csv", "--no-report", "--set", "forecast.format=parquet")
+    table = pd.read_parquet("out/model-output/epiloom-model/4-epiloom-model.parquet")
+    np.testing.assert_allclose(table.query("output_type == 'mean'")["value"], 10, rtol=0.03)
+    assert Path("out/variants/high/states.csv").exists()
+    command("scenarios", "out/fit.nc", "more.toml", "--no-report")
+    assert pd.read_csv("out/differences.csv")["mean"].iloc[-1] == pytest.approx(20, rel=0.02)
+    printed = command("backtest", "model.toml", "data.csv", "--rounds", "rounds.csv", "--no-report")
+    assert "Revisions are ignored" in printed.stderr
+    command("score", "out/forecasts", "data.csv", "--baseline", "out/forecasts", "--no-report")
+    assert list(pd.read_csv("out/scores.csv")["observed"]) == [10, 12, 12]
+    assert (pd.read_csv("out/summary.csv")["relative_wis"].round(9) == 1).all()

@@ -7,7 +7,7 @@ from epiloom.api.inputs import observe
 
 MODEL = """
 compartments = ["X"]
-tables.places = { file = "places.csv", without = { code = "US" } }
+tables.places = { file = "places.csv", labels = "code", without = { code = "US" } }
 strata.place.levels = "places"
 arrays.people = { axes = "place", values = "places", column = "population" }
 """
@@ -16,7 +16,7 @@ TWO_STREAMS = arrivals(
         "cases": {"flow": "arrival", "noise": "poisson", "period": 1},
         "share": {"mean": 0.1, "noise": "lognormal", "sigma": 1},
     },
-    data={"without": {"state": "US"}, "blank": {"share": 0}},
+    data={"files": {"share": "absent.csv"}, "without": {"state": "US"}, "blank": {"share": 0}},
 )
 
 
@@ -26,7 +26,7 @@ def test_a_named_table_serves_several_keys_and_is_swapped_once(tmp_path):
     frame(code=["US", "01", "02"], population=[9, 4, 5]).to_csv(
         tmp_path / "places.csv", index=False
     )
-    frame(code=["72", "US"], population=[3, 3]).to_csv(tmp_path / "other.csv", index=False)
+    frame(population=[3, 3], code=["72", "US"]).to_csv(tmp_path / "other.csv", index=False)
     for changes, expected in (
         ({}, {"01": 4, "02": 5}),
         ({"places": tmp_path / "other.csv"}, {"72": 3}),
@@ -46,7 +46,7 @@ def test_a_named_table_serves_several_keys_and_is_swapped_once(tmp_path):
 def test_a_file_of_its_own_is_read_over_the_span_of_the_data(tmp_path, days, times, shares):
     frame(day=days, share=[0.5, 0.1, 0, 0.2, 0.7]).to_csv(tmp_path / "share.csv")
     data = frame(day=[1, 2, 4, 4], state=["01", "01", "01", "US"], cases=[5, 0, 7, 99])
-    series = observe(TWO_STREAMS.set({"data.files.share": tmp_path / "share.csv"}), data).series
+    series = observe(TWO_STREAMS.set({"share": tmp_path / "share.csv"}), data).series
     assert list(series.times) == times
     np.testing.assert_array_equal(series.values["share"], shares)
     assert list(series.values["cases"][series.given["cases"]]) == [5, 0, 7]

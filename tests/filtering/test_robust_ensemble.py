@@ -78,7 +78,7 @@ def test_places_tell_a_shared_jump_from_one_bad_report(scale):
     assert level_of(found)[0] == pytest.approx(mean, abs=0.03)
 
 
-def test_in_logs_a_closed_population_is_kept_and_an_open_one_is_learnt():
+def test_in_logs_people_are_conserved_and_an_uncertain_total_is_learnt():
     level = {"level": SPREAD | {"initial_sd": 0.3}}
     flows = sir().to_dict()["flows"] | {"arrival": {"to": "S", "rate": "daily * level"}}
     flows["infection"] = flows["infection"] | {"rate": "beta * level"}
@@ -91,9 +91,11 @@ def test_in_logs_a_closed_population_is_kept_and_an_open_one_is_learnt():
         epiloom.EnsembleFilter(members=500, scale="log"),
         frame(day=[5, 10], cases=[90, 400]),
     )
-    for daily, people in ((0, [None, None]), (100, [1650, 2300])):
-        members = epiloom.filter(
-            model.set(daily=daily), data.assign(people=people), method
-        ).clouds()
-        totals = sum(members[name][-1] for name in "SIR")
-        np.testing.assert_allclose(totals, people[-1] or 1000, rtol=0.06 if daily else 1e-9)
+    for daily in (0, 1e-6):
+        members = epiloom.filter(model.set(daily=daily), data.assign(people=None), method).clouds()
+        np.testing.assert_allclose(sum(members[name] for name in "SIR"), 1000, rtol=1e-7)
+    counted = data.assign(cases=None, people=[1650, 2300])
+    members = epiloom.filter(model.set(daily=100), counted, method).clouds()
+    np.testing.assert_allclose(
+        sum(members[x] for x in "SIR").mean("particle"), [1650, 2300], rtol=0.01
+    )

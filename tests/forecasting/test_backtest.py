@@ -11,10 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from support import CONJUGATE, DAILY_COUNTS, arrivals, refusal
+from support import CONJUGATE, DAILY_COUNTS, arrivals, frame, refusal
 
 import epiloom
-from epiloom.api.backtests import workers
+from epiloom.api.backtests import jobs
+from epiloom.api.backtests.plans import Planner
+from epiloom.data.releases import Round
+from epiloom.data.tables import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -120,7 +123,7 @@ def test_a_file_of_its_own_is_cut_at_each_round(tmp_path):
 
 def test_by_default_each_release_is_a_round(joint):
     result = epiloom.backtest(JOINT, VINTAGES)
-    assert result.rounds == 7
+    assert result.tried == 7
     pd.testing.assert_frame_equal(of_round(result, 1), of_round(joint, 1))
 
 
@@ -168,7 +171,7 @@ def test_places_apart_take_their_own_values_and_samples(apart):
 def test_a_place_that_fails_is_reported_and_the_rest_go_on(model, value):
     table = VINTAGES.copy()
     table.loc[(table["place"] == "02") & (table["as_of"] == ROUNDS["as_of"][1]), "cases"] = value
-    with pytest.warns(UserWarning, match="missing in 1 round. For 2024-03-02, 02: "):
+    with pytest.warns(UserWarning, match="1 failure in 1 round. For 2024-03-02, 02: "):
         result = epiloom.backtest(model, table, ROUNDS)
     assert set(of_round(result, 1)["place"]) == {"01", "03"}
     assert set(of_round(result, 2)["place"]) >= set(PLACES)
@@ -182,9 +185,9 @@ def test_a_fit_that_crashes_is_reported_and_tried_again(apart, tmp_path, monkeyp
             raise MemoryError("too little")
         return origin_of(observed, seed)
 
-    origin_of = workers.origin_of
+    origin_of = jobs.origin_of
     with monkeypatch.context() as patch:
-        patch.setattr(workers, "origin_of", crashing)
+        patch.setattr(jobs, "origin_of", crashing)
         first = epiloom.backtest(APART, VINTAGES, ROUNDS, out=tmp_path)
     assert set(first.problems["message"]) == {"MemoryError: too little"}
     again = epiloom.backtest(APART, VINTAGES, ROUNDS, out=tmp_path)
@@ -197,6 +200,68 @@ def test_a_late_release_keeps_the_meaning_of_the_horizons():
     ends = result.forecasts.groupby("horizon")["target_end_date"].unique()
     assert [list(x) for x in ends] == [[WEEKS[8]], [WEEKS[9]]]
     assert "The data end at 2024-02-17" in result.warnings[0]
+
+
+def test_a_round_off_the_datas_rhythm_is_refused_and_a_later_release_is_doubted():
+    assert "would end at 2024-02-24" in refusal(epiloom.backtest, JOINT, VINTAGES, ["2024-02-28"])
+    result = epiloom.backtest(JOINT, VINTAGES, ROUNDS[:1].assign(as_of=ROUNDS["as_of"][2]))
+    assert "holds later revisions" in result.warnings[0]
+
+
+def test_rounds_follow_the_target_and_not_a_daily_stream_beside_it():
+    seen = {"flow": "arrival", "noise": "poisson"}
+    model = arrivals(
+        observations={"cases": seen | {"period": 7}, "calls": seen},
+        forecast={"first_horizon": 0, "horizon": 1, "observations": "cases"},
+    )
+    days = pd.date_range("2024-12-29", "2025-01-14")
+    data = frame(
+        as_of="2025-01-15", date=days, calls=10, cases=np.where(days.day_of_week == 5, 70, np.nan)
+    )
+    table = epiloom.backtest(model, data).forecasts
+    assert {*table["reference_date"], *table["target_end_date"]} == {pd.Timestamp("2025-01-18")}
+    both = model.set({"forecast.observations": ["cases", "calls"]})
+    assert "Horizon 0 of calls" in refusal(epiloom.backtest, both, data)
+
+
+def test_a_line_list_has_no_zeros_after_its_release():
+    model = arrivals(data={"line_list": True, "until": 30}, start=0)
+    people = pd.concat(frame(as_of=day, cases=np.repeat(range(1, day), 10)) for day in (15, 22))
+    planner = Planner(model, read_table(people), 0)
+    assert planner.archive.rounds(None) == [(14, 15), (21, 22)]
+    (job,) = planner.plan(Round(18)).jobs
+    np.testing.assert_array_equal(job.observed.series.values["cases"], [10] * 14 + [np.nan] * 4)
+
+
+def test_late_reports_are_judged_from_earlier_releases_only(tmp_path):
+    stub = VINTAGES[VINTAGES["as_of"] == VINTAGES["as_of"].min()].assign(as_of=WEEKS[-1], cases=1)
+    late = {"observations.cases.reported": {"vintages": tmp_path / "past.csv", "rows": 1}}
+    shares = []
+    for table in (VINTAGES, pd.concat([VINTAGES, stub])):
+        table.to_csv(tmp_path / "past.csv")
+        planner = Planner(JOINT.set(late), read_table(VINTAGES), 0)
+        (job,) = planner.plan(planner.archive.rounds(ROUNDS)[-1]).jobs
+        shares.append(job.observed.model.observations["cases"].reported[0]["values"])
+    assert shares[0] == shares[1] == pytest.approx([0.8] * 3, abs=0.02)
+
+
+def test_a_places_values_come_before_its_variants_and_after_set():
+    def daily(model):
+        planner = Planner(model, read_table(VINTAGES), 0)
+        jobs = planner.plan(planner.archive.rounds(ROUNDS)[0]).jobs
+        return [epiloom.check(job.observed.model).rates["arrival"].item() for job in jobs]
+
+    assert daily(APART.set(variants={"more": {"daily": "2 * daily"}})) == [6, 20, 60]
+    assert daily(APART.set(daily=4)) == [4, 4, 4]
+    one = APART.set({"data.where": {"place": "03", "as_of": "2024-02-21"}})
+    assert epiloom.check(one, VINTAGES.astype({"as_of": str})).rates["arrival"] == 30
+
+
+def test_a_place_that_a_release_lacks_is_reported_and_an_unknown_one_is_refused():
+    table = VINTAGES[(VINTAGES["place"] != "02") | (VINTAGES["as_of"] != ROUNDS["as_of"][1])]
+    assert list(epiloom.backtest(APART, table, ROUNDS).problems["place"]) == ["02"]
+    unpadded = VINTAGES.replace({"place": {"01": "1"}})
+    assert "unknown level of place '1'" in refusal(epiloom.backtest, JOINT, unpadded, ROUNDS)
 
 
 def test_faults_in_rounds_and_releases_are_named():
@@ -227,6 +292,7 @@ def test_only_what_has_changed_is_done_again(joint, tmp_path, kind):
     files[0].write_text("damaged")
     revised = VINTAGES.assign(cases=VINTAGES["cases"] + (VINTAGES["as_of"] == ROUNDS["as_of"][2]))
     assert run(revised).resumed == 1
+    assert "also holds 2024-03-02" in run(rounds=ROUNDS[:1]).caveats[-1]
     assert "would be mixed" in refusal(run, rounds=ROUNDS[:1], seed=1)
     assert run(VINTAGES[VINTAGES["as_of"] != ROUNDS["as_of"][2]], seed=1).resumed == 0
     assert [file.exists() for file in files] == [True, True, False]
@@ -234,7 +300,7 @@ def test_only_what_has_changed_is_done_again(joint, tmp_path, kind):
 
 def test_a_backtest_scores_itself_as_score_would(joint):
     final = VINTAGES[VINTAGES["as_of"] == VINTAGES["as_of"].max()]
-    direct = epiloom.score(joint.forecasts, final, vintages=VINTAGES, rounds=ROUNDS)
+    direct = epiloom.score(joint.forecasts, final, vintages=VINTAGES, rounds=joint.rounds)
     pd.testing.assert_frame_equal(joint.score().summary("horizon"), direct.summary("horizon"))
     assert len(joint.plot().axes) == 4
 
@@ -264,7 +330,7 @@ def test_finished_rounds_survive_a_kill(tmp_path):
     written = {name: (tmp_path / "out/forecasts" / name).stat().st_mtime_ns for name in done}
     model = epiloom.load(tmp_path / "model.toml")
     result = epiloom.backtest(model, tmp_path / "vintages.csv", out=tmp_path / "out")
-    assert 0 < result.resumed == len(done) < result.rounds
+    assert 0 < result.resumed == len(done) < result.tried
     assert written == {
         name: (tmp_path / "out/forecasts" / name).stat().st_mtime_ns for name in done
     }

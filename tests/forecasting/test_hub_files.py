@@ -110,8 +110,8 @@ def changed(table, query, **values):
 
 
 FAULTS = {
-    "unknown location '1'": lambda x: changed(x, "location == '01'", location="1"),
-    "unknown output_type 'median'": lambda x: changed(
+    "take the location '1'": lambda x: changed(x, "location == '01'", location="1"),
+    "take the output_type 'median'": lambda x: changed(
         x, "output_type == 'mean'", output_type="median"
     ),
     "unknown output_type_id '0.33'": lambda x: changed(x, "horizon == 1", output_type_id=0.33),
@@ -138,7 +138,10 @@ def test_each_broken_rule_is_named(ahead, tasks, words):
 
 
 def test_a_files_name_and_types_are_checked(ahead, tasks, tmp_path):
-    path = ahead.submit(tmp_path)
+    path, table = ahead.submit(tmp_path), ahead.to_hubverse()
+    for words, options in (("commas", {"sep": ";"}), ("00:00:00", {"date_format": "%F %T"})):
+        table.to_csv(other := tmp_path / "2025-01-18-a-b.csv", index=False, **options)
+        assert words in refusal(epiloom.validate, other, tasks)
     assert "of the round 2025-01-11" in refusal(
         epiloom.validate, path := path.rename(tmp_path / "2025-01-11-a-b.csv"), tasks
     )

@@ -69,6 +69,16 @@ def test_under_R0_fewer_contacts_mean_fewer_infections():
     assert set(found.summary()["measure"]) == {"period"}
 
 
+def test_a_formula_of_a_parameter_disturbs_no_other():
+    model = arrivals(
+        parameters={"daily": 2, "daily_before": 8},
+        flows={"arrival": {"to": "X", "rate": "daily + daily_before"}},
+    )
+    fit = epiloom.fit(model.set(variants={"a": {"daily": "3 * daily"}}), DAILY_COUNTS[:2])
+    found = epiloom.scenarios(fit, {"x": {"daily": "2 * daily"}}).draws["cases"]
+    np.testing.assert_allclose(found.mean(["draw", "time"]), [14, 20], rtol=0.01)
+
+
 def test_what_cannot_follow_from_the_fit_is_refused(fit):
     def message(**changes):
         return refusal(epiloom.scenarios, fit, {"x": changes})
@@ -76,5 +86,5 @@ def test_what_cannot_follow_from_the_fit_is_refused(fit):
     assert message(initial={"X": 5}).startswith("scenario x, initial: cannot change")
     assert "cannot take a prior" in message(daily={"prior": "gamma", "shape": 1, "rate": 1})
     assert "fit it again" in message(observations={"cases": {"delay": {"mean": 2}}})
-    assert "name among the interventions" in message(interventions={"unread": {"start": 11}})
+    assert "nothing reads it" in message(interventions={"unread": {"start": 11}})
     assert "Choose another name" in refusal(epiloom.scenarios, fit, {"baseline": {}})

@@ -83,6 +83,37 @@ def test_the_flat_baseline_is_a_random_walk_that_knows_only_the_past():
     )
 
 
+@pytest.mark.parametrize("levels", [[0.25, 0.5, 0.75], [0.025, 0.5, 0.975]])
+def test_a_baseline_is_scored_at_the_forecasts_own_levels(levels):
+    truth = frame(day=range(7), cases=[50, 60, 50, 60, 50, 60, 65])  # so it steps by 10, either way
+    own = forecast([50, 60, 70], levels)
+    assert epiloom.score(own, truth).summary()["relative_wis"].item() == pytest.approx(1)
+    fuller = pd.concat([own, forecast([0, 500], [0.01, 0.99])])
+    assert epiloom.score(own, truth, fuller).summary()["relative_wis"].item() == pytest.approx(1)
+    assert epiloom.score(fuller, truth, own).tasks["baseline_wis"].isna().all()
+
+
+def test_choosing_targets_does_not_change_what_the_baseline_knew():
+    both = pd.concat(forecast(60 + NORMAL, horizon=h) for h in (0, 1))
+    truth = frame(day=range(7), cases=[50, 52, 50, 53, 51, 80, 82])
+    whole, later = (epiloom.score(both, truth, since=day).tasks for day in (5, 6))
+    assert whole["baseline_wis"][1] == later["baseline_wis"][0] > 20
+
+
+def test_a_withdrawn_or_blank_outcome_is_not_scored():
+    both = pd.concat(forecast(60 + NORMAL, horizon=h) for h in (1, 2, 3))
+    truth = frame(as_of=[8, 9, 9, 9], day=[6, 6, 7, 8], cases=[900, None, -999, 61])
+    assert list(epiloom.score(both, truth, blank={"cases": -999}).tasks["observed"]) == [61]
+
+
+def test_a_truth_with_more_rows_than_horizons_gives_a_warning():
+    weekly = pd.concat(
+        forecast(60 + NORMAL, horizon=days).assign(horizon=days // 7) for days in (7, 14)
+    )
+    with pytest.warns(UserWarning, match="a row every 1 d"):
+        epiloom.score(weekly, frame(day=range(20), cases=9))
+
+
 PLACES = {"01": 10, "02": 30, "US": 40}
 TRUTH = pd.concat(
     frame(day=range(8), location=k, value=x + np.arange(8) * x) for k, x in PLACES.items()
@@ -98,8 +129,19 @@ def test_averages_leave_out_totals_and_unknown_outcomes_and_say_so():
     assert found.summary()["wis"].item() == found.tasks.query("location != 'US'")["wis"].mean()
     assert list(found.summary("location")["location"]) == list(PLACES)
     assert "3 of the tasks" in str(found)
-    assert "total of other places: location US" in str(found)
-    assert not epiloom.score(FORECASTS, TRUTH.query("location != '01'")).tasks["is_total"].any()
+    assert "total of the others: location US" in str(found)
+
+
+def test_a_total_is_told_by_its_sum_or_its_name_and_only_along_its_own_column():
+    def totals(name, chosen="day >= 0", **options):
+        tables = (x.replace({"location": {"US": name}}) for x in (FORECASTS, TRUTH.query(chosen)))
+        return set(epiloom.score(*tables, **options).tasks.query("total_over != ''")["location"])
+
+    assert totals("99") == totals("99", without={"location": "01"}) == {"99"}
+    assert totals("99", "location != '01'") == totals("99", "day == 6") == set()
+    assert totals("US", "location != '01'") == {"US"}
+    by_age = (pd.concat(x.assign(age=age) for age in "ab") for x in (FORECASTS, TRUTH))
+    assert list(epiloom.score(*by_age).summary("age")["tasks"]) == [4, 4]
 
 
 def test_skill_is_a_ratio_of_means_over_shared_tasks(tmp_path):
@@ -130,6 +172,8 @@ def test_what_cannot_be_scored_is_refused():
     def message(forecasts=FORECASTS, truth=TRUTH, **options):
         return refusal(epiloom.score, forecasts, truth, **options)
 
+    assert "has 20 quantiles, unlike" in message(FORECASTS[3:])
+    assert "go with rounds" in message(vintages=TRUTH)
     assert "twice" in message(pd.concat([FORECASTS, FORECASTS]))
     assert "fall as the level rises" in message(FORECASTS.assign(value=-FORECASTS["value"]))
     assert "outcome of no forecast" in message(truth=TRUTH.assign(location="x" + TRUTH["location"]))

@@ -74,7 +74,7 @@ def test_slips_in_variants_are_refused():
         return refusal(lambda: epiloom.check(sir(variants={"a": changes})))
 
     assert "Did you mean 'beta'" in message(bta=1)
-    assert "Did you mean 'beta'" in message(parameters={"bta": 1})
+    assert "There are beta, gamma" in message(parameters={"bta": 1})
     assert "above 0" in message(weight=0)
     assert "shared by all" in message(forecast={"horizon": 2})
     assert "same observations" in message(

@@ -1,7 +1,6 @@
 """Reasons not to trust a filter's run, in the user's terms."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,12 +22,6 @@ FEWEST_LATER_ROWS = 3
 FEWEST_PATHS = 10
 
 Namer = Callable[[int], str]
-
-
-def warn_of(messages: Iterable[str]) -> None:
-    """Pass warnings on to the caller of a public function."""
-    for message in messages:
-        warnings.warn(message, stacklevel=3)
 
 
 @dataclass(frozen=True)

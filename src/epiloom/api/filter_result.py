@@ -9,10 +9,9 @@ import numpy as np
 import xarray as xr
 
 from epiloom.api import filter_doubts
-from epiloom.api.filter_doubts import warn_of
 from epiloom.api.labels import SHOWN_LEVELS, statistic_names
 from epiloom.api.tasks import Task
-from epiloom.errors import InputError
+from epiloom.errors import InputError, warn_of
 from epiloom.filtering import ancestry, summaries
 from epiloom.filtering.engine import Sample
 from epiloom.filtering.run import Run

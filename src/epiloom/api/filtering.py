@@ -1,9 +1,9 @@
 """`filter`: the likelihood of data and the hidden states behind them."""
 
-from epiloom.api.filter_doubts import warn_of
 from epiloom.api.filter_result import FilterResult
 from epiloom.api.tasks import task_of
 from epiloom.data.tables import Source
+from epiloom.errors import warn_of
 from epiloom.filtering.run import Run
 from epiloom.model.model import Model
 from epiloom.numerics.loops import Progress

@@ -8,7 +8,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from epiloom.api.filter_doubts import of_health, warn_of
+from epiloom.api.filter_doubts import of_health
 from epiloom.api.filter_result import smoothing_of
 from epiloom.api.fit_arrays import groups_of
 from epiloom.api.fit_doubts import error_of, require_room_in_delays, verdict_on
@@ -20,7 +20,7 @@ from epiloom.api.tasks import task_of_model
 from epiloom.api.updating import Update, joined, update_from
 from epiloom.data.tables import Source, read_table
 from epiloom.dynamics.derived import fingerprint
-from epiloom.errors import InputError
+from epiloom.errors import InputError, warn_of
 from epiloom.inference import engines
 from epiloom.inference.estimate import Estimate
 from epiloom.inference.journal import Journal

@@ -13,7 +13,7 @@ import xarray as xr
 from epiloom.api.labels import Labels
 from epiloom.data.clock import as_days, as_moments
 from epiloom.data.line_lists import read_line_list
-from epiloom.data.series import Series, Wanted, read_series
+from epiloom.data.series import Series, Wanted, read_series, read_times
 from epiloom.data.tables import Source, read_table
 from epiloom.data.timeline import Reporting, Timeline, timeline_of_data
 from epiloom.data.vintages import Release, known_by, read_releases, reported_shares
@@ -104,6 +104,9 @@ def _taken_from_data(observed: Observed, wanted: Mapping[str, Wanted]) -> dict[s
         place, late = f"observations.{name}", seen.reported
         if isinstance(late, Vintages):
             table = read_table(late.vintages)
+            if late.until is not None:
+                days, dated = read_times(table, late.release)
+                table = table.keep(days <= as_days(f"{place}.reported.until", late.until, dated))
             releases = read_releases(table, late.release, model.data, wanted[name], series.dated)
             releases = known_by(f"{place}.reported", Release.of(series, name), releases)
             spacing = observed.timeline.spacing(name, None)
@@ -140,10 +143,20 @@ def require_draws(model: Model) -> None:
             raise InputError(f"observations.{stream.name}.noise", "has no draw. Give it one.")
 
 
+def in_its_place(model: Model) -> Model:
+    """With the values of `backtest.parameters`, if `[data] where` chooses one place."""
+    settings = model.backtest
+    if not settings.parameters or len(places := model.data.where.get(settings.each or "", ())) != 1:
+        return model
+    for name in (name for name, values in settings.parameters.items() if places[0] not in values):
+        raise InputError(f"backtest.parameters.{name}", f"has nothing for {places[0]}. Add it.")
+    return model.set({f"parameters.{k}": x[places[0]] for k, x in settings.parameters.items()})
+
+
 def observe(model: Model, data: Source) -> Observed:
     """Read what a model observes from a path or a frame."""
     require_model(model)
-    require_observations(model)
+    require_observations(model := in_its_place(model))
     for name, seen in model.observations.items():
         if seen.noise == "exact" and model.dynamics == "sde":
             problem = "a diffusion never meets a count exactly. Use poisson, or other dynamics."

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from epiloom.api.fit_result import Fit
-from epiloom.api.inputs import Observed, observe, require_instance
+from epiloom.api.inputs import Observed, in_its_place, observe, require_instance
 from epiloom.data.tables import Source, Table
 from epiloom.errors import InputError
 from epiloom.model.model import Model
@@ -81,6 +81,7 @@ def in_variant(name: str) -> Iterator[None]:
 
 
 def variants_of(model: Model) -> dict[str, Model]:
+    model = in_its_place(model)
     return {name: model.variant(name) for name in model.variants} or {ALONE: model}
 
 

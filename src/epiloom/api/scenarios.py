@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from epiloom.api.filter_doubts import warn_of
 from epiloom.api.fit_result import Fit, Origin
 from epiloom.api.forecasting import Forecast, future_of, settings_of
 from epiloom.api.inputs import with_calendar
 from epiloom.api.labels import summary_of_draws, summary_table
 from epiloom.api.mixture import Mixture, fits_in, in_variant, weights_in
-from epiloom.errors import InputError
+from epiloom.errors import InputError, warn_of
 from epiloom.forecasting.changed import changed
 from epiloom.forecasting.hubverse import with_totals
 from epiloom.hubs.columns import SCENARIO
@@ -37,16 +36,17 @@ class Scenarios:
     """A `Forecast` for each scenario, after that of the `baseline`, which changes nothing."""
 
     forecasts: Mapping[str, Forecast]
+    changes: Mapping[str, Any]
 
     def __repr__(self) -> str:
-        table = self.summary()
-        last = table[table["time"] == table.groupby("name")["time"].transform("max")]
-        last = last.drop_duplicates(
-            [x for x in last.loc[:, :"time"] if x != "measure"], keep="last"
-        )
-        shown = last.drop(columns=["sd", "q0.25", "q0.75"])
-        text = shown.to_string(index=False, float_format="{:.5g}".format, max_rows=20)
+        text = self.at_the_end().to_string(index=False, float_format="{:.5g}".format, max_rows=20)
         return f"Each scenario less the baseline\n{text}"
+
+    def at_the_end(self) -> pd.DataFrame:
+        """The last row of `summary` for each cell, which is cumulative where it can be."""
+        table = self.summary().drop(columns=["sd", "q0.25", "q0.75"])
+        cells = table.loc[:, :"time"].columns.drop(["measure", "time"])
+        return table.drop_duplicates(cells, keep="last").reset_index(drop=True)
 
     @property
     def draws(self) -> xr.Dataset:
@@ -142,4 +142,4 @@ def scenarios(
         for name, own in changes.items()
         if own and forecasts[name].draws.equals(forecasts[BASELINE].draws)
     )
-    return Scenarios(forecasts)
+    return Scenarios(forecasts, changes)

@@ -1,8 +1,10 @@
 """Chooses what `report.html` shows for backtests, scores and scenarios."""
 
+import json
+
 from epiloom.api.backtests.result import Backtest
 from epiloom.api.scenarios import Scenarios
-from epiloom.api.scoring import HEADLINE, Scores
+from epiloom.api.score_result import HEADLINE, Scores
 from epiloom.report.page import Part, render
 
 _HOW_TO_READ = (
@@ -25,9 +27,10 @@ def scores_report(title: str, scores: Scores) -> str:
 
 def backtest_report(title: str, result: Backtest, scores: Scores | None) -> str:
     note = "Rounds that do not overlap, with their medians and 50% and 95% intervals."
-    parts = [*(_score_parts(scores) if scores else ()), Part("Forecasts", note, result.plot())]
+    scored = _score_parts(scores) if scores else []
+    parts = [*scored[:1], Part("Forecasts", note, result.plot()), *scored[1:]]
     if len(result.problems):
-        parts.append(Part("Problems", table=result.problems))
+        parts.insert(0, Part("Problems", table=result.problems))
     facts = ["Scores are against the newest data.", *scores.notes] if scores else []
     return render(title, facts, result.warnings, parts, str(result))
 
@@ -37,5 +40,14 @@ def scenarios_report(title: str, result: Scenarios, warnings: tuple[str, ...]) -
         "Medians, with 50% and 95% intervals, of the sum over all levels. Each draw has the same "
         "random numbers in every scenario, so the differences are narrower than the forecasts."
     )
-    table = result.summary().drop(columns="sd")
-    return render(title, [], warnings, [Part("Scenarios", note, result.plot(), table)])
+    meaning = "Each scenario less the baseline. chance_lower is the chance that this is below 0."
+    parts = [
+        Part("By the end of the horizon", meaning, table=result.at_the_end()),
+        Part("Forecasts and differences", note, result.plot()),
+        Part("Each period", meaning, table=result.summary().drop(columns="sd")),
+    ]
+    facts = [
+        f"{name}: {json.dumps(changes, default=str):.300}"
+        for name, changes in result.changes.items()
+    ]
+    return render(title, facts, warnings, parts)

@@ -115,7 +115,8 @@ def load_fit(path: str | os.PathLike[str], model: Model | None = None) -> Any:
 
     If its model had Python functions, forecasting and updating need that `model` again.
     """
-    place = os.fspath(path)
+    if Path(place := os.fspath(path)).is_dir():
+        raise InputError(place, "is a folder. Name the fit.nc in it.")
     if model is not None:
         require_model(model)
     try:

@@ -1,5 +1,6 @@
 """The commands that vary, replay, score and check forecasts."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,17 +35,19 @@ ForecastsPath = Annotated[
 Rounds = Annotated[
     Path | None, typer.Option(help="A table of each round's reference_date and as_of.")
 ]
-_REPORT = "report.html"
 
 
-def _write(out: Path, tables: dict[str, Any], page: str | None, *more: str) -> None:
+def _write(
+    out: Path, names: Sequence[str], tables: Sequence[Any], page: str | None, *more: str
+) -> None:
+    """The last name is the page's."""
     from epiloom.data.files import write_csv, write_text
 
-    for name, table in tables.items():
+    for name, table in zip(names, tables, strict=False):
         write_csv(table, out / name)
     if page:
-        write_text(page, out / _REPORT)
-    wrote(out, [*more, *tables, *[_REPORT] * bool(page)])
+        write_text(page, out / names[-1])
+    wrote(out, [*more, *names[: len(tables) + bool(page)]])
 
 
 @plain_messages()
@@ -60,8 +63,8 @@ def scenarios(
     report: Report = True,
 ) -> None:
     """Forecast from a fit under changed parameters, interventions or covariates."""
-    names, page = ("scenarios.csv", "differences.csv"), None
-    spare_inputs(out, [*names, _REPORT], fit, changes)
+    names, page = ("scenarios.csv", "differences.csv", "scenarios.html"), None
+    spare_inputs(out, names, fit, changes)
     past = epiloom.load_fit(fit)
     with bar("Forecasting") as progress:
         result = epiloom.scenarios(
@@ -72,7 +75,7 @@ def scenarios(
 
         page = scenarios_report(f"{changes.name}: scenarios", result, past.warnings)
     typer.echo(result)
-    _write(out, dict(zip(names, (result.to_hubverse(), result.summary()), strict=True)), page)
+    _write(out, names, (result.to_hubverse(), result.summary()), page)
 
 
 @plain_messages()
@@ -100,7 +103,8 @@ def backtest(
     """Forecast each past round from what was known in it."""
     from epiloom.api.backtests.folder import FORECASTS, RECORD
 
-    spare_inputs(out, ["problems.csv", RECORD, _REPORT], model, vintages, rounds)
+    names = "rounds_used.csv", "problems.csv", "report.html"
+    spare_inputs(out, [*names, RECORD], model, vintages, rounds)
     options = {"method": method, "filter": filter_name, "horizon": horizon, "draws": draws}
     loaded, page = load_model(model, changes, particles, dynamics=dynamics, **options), None
     with resumable(out / RECORD), bar("Rounds") as progress:
@@ -113,7 +117,7 @@ def backtest(
         with bar("Writing"):
             scores = result.score() if result.has_outcomes else None
             page = backtest_report(f"{model.name}: backtest", result, scores)
-    _write(out, {"problems.csv": result.problems}, page, FORECASTS)
+    _write(out, names, (result.rounds, result.problems), page, FORECASTS)
 
 
 def _data_keys(changes: list[str]) -> dict[str, Any]:
@@ -151,8 +155,8 @@ def score(
     report: Report = True,
 ) -> None:
     """Score forecasts against what came about, and beside a baseline."""
-    names, page = ("scores.csv", "summary.csv"), None
-    spare_inputs(out, [*names, _REPORT], forecasts, truth, baseline, vintages, rounds)
+    names, page = ("scores.csv", "summary.csv", "scores.html"), None
+    spare_inputs(out, names, forecasts, truth, baseline, vintages, rounds)
     bounds = [f"data.{key}={x}" for key, x in (("since", since), ("until", until)) if x]
     keys = _data_keys([*(changes or []), *bounds])
     with bar("Scoring"):
@@ -165,7 +169,7 @@ def score(
 
             page = scores_report(f"{forecasts.name}: scores", result)
     typer.echo(result)
-    _write(out, dict(zip(names, (result.tasks, result.summaries()), strict=True)), page)
+    _write(out, names, (result.tasks, result.summaries()), page)
 
 
 @plain_messages()

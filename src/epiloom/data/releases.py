@@ -27,7 +27,7 @@ class Round(NamedTuple):
 def read_rounds(source: Rounds, dated: bool) -> list[Round]:
     """From a table of `reference_date` and perhaps `as_of`, or from a list of the first."""
     if not isinstance(source, str | os.PathLike | pd.DataFrame | Table):
-        source = pd.DataFrame({_REFERENCE: list(source)})
+        source = pd.DataFrame({_REFERENCE: list(source) if np.iterable(source) else [source]})
     table = read_table(source)
     table = replace(table, name="rounds") if isinstance(source, pd.DataFrame) else table
     if not len(table):
@@ -57,10 +57,6 @@ class Releases:
         if one.as_of is None and one.reference < self.days[0]:
             raise InputError(self._table.name, f"has no release by {self._name(one.reference)}.")
         return self.days[self.days <= one.reference][-1] if one.as_of is None else one.as_of
-
-    @property
-    def last(self) -> Table:
-        return self.rows(self.days[-1])
 
     def rows(self, day: float) -> Table:
         return self._table.keep(self._days == day)

@@ -1,6 +1,6 @@
 """Finding a model's observations and their time axis in a table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,6 +28,12 @@ class DataSettings(Section):
     since: MomentField | None = None
     until: MomentField | None = None
     line_list: bool = False
+
+    def for_columns(self, kept: Callable[[str], object]) -> "DataSettings":
+        """With `where` and `without` for only some columns."""
+        rules = {"where": self.where, "without": self.without}
+        own = {key: {k: x for k, x in rule.items() if kept(k)} for key, rule in rules.items()}
+        return self.model_copy(update=own)
 
     def covers(self, times: np.ndarray, dated: bool) -> np.ndarray:
         """Which times lie from `since` to `until`."""
@@ -132,6 +138,8 @@ def _repeated(table: Table, slots: np.ndarray, column: str) -> InputError:
         if differing
         else "Remove one."
     )
+    if releases := [name for name in differing if name.lower() in ("as_of", "issue", "version")]:
+        advice += f" A backtest takes releases whole, if backtest.release names {releases[0]}."
     problem = f"gives {column} for the same time as {table.row_word} {table.row_names[first]}."
     return InputError(table.place(second), f"{problem} {advice}")
 
@@ -179,11 +187,8 @@ def _read_one(table: Table, settings: DataSettings, wanted: Mapping[str, Wanted]
 def _beside(main: Series, name: str, settings: DataSettings, wanted: Wanted) -> Series:
     """With an observation from a file of its own, over the same span of time."""
     table = read_table(settings.files[name])
-    own = {
-        key: {k: x for k, x in rule.items() if table.positions(settings.columns.get(k, k))}
-        for key, rule in (("where", settings.where), ("without", settings.without))
-    }
-    settings = settings.model_copy(update=own | {"since": None, "until": None})
+    columns, settings = settings.columns, settings.model_copy(update={"since": None, "until": None})
+    settings = settings.for_columns(lambda name: table.positions(columns.get(name, name)))
     times, dated = read_times(table, time_column_of(table, settings))
     if dated != main.dated:
         raise InputError(table.name, "should have dates if the data do, and otherwise days.")

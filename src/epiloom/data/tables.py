@@ -43,6 +43,12 @@ class Table:
     def keep(self, rows: Any) -> "Table":
         return replace(self, cells=self.cells[rows], row_names=self.row_names[rows])
 
+    def led_by(self, column: str) -> "Table":
+        """With one column moved to the front."""
+        self.text(column)
+        order = list(dict.fromkeys([*self.positions(column), *range(len(self.header))]))
+        return replace(self, header=[self.header[x] for x in order], cells=self.cells[:, order])
+
     def positions(self, column: str) -> list[int]:
         """The columns with this name or, failing that, with it in another letter case."""
         spelling = str if column in self.header else str.casefold
@@ -94,7 +100,9 @@ def read_cells(path: Path) -> Table:
     """Every line of a delimited file that is not empty, under numbered columns."""
     text = read_text(path)
     try:
-        dialect = csv.Sniffer().sniff(text.lstrip("\n").partition("\n")[0], delimiters=",;\t|")
+        first = text.lstrip("\n").partition("\n")[0]
+        is_one_name = first.strip('"\r ').isidentifier()  # and so there is nothing to tell apart
+        dialect = csv.excel if is_one_name else csv.Sniffer().sniff(first, delimiters=",;\t|")
         reader = csv.reader(
             io.StringIO(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True
         )
@@ -134,7 +142,7 @@ def read_table(source: Source) -> Table:
     if isinstance(source, pd.DataFrame):
         return _from_frame("the data", source)
     if not isinstance(source, str | os.PathLike):
-        raise InputError("data", f"is a {type(source).__name__}. Pass a path or a pandas frame.")
+        raise InputError("", f"Pass a path or a pandas frame, and not a {type(source).__name__}.")
     path = Path(source)
     if path.suffix.lower() == ".parquet":
         try:

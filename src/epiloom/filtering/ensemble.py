@@ -1,7 +1,7 @@
 """The ensemble Kalman filter with perturbed observations (Burgers et al. 1998)."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -95,15 +95,15 @@ class Ensemble:
             self._valid(map_in_tiles(advance, states, self.space.scratch), turn.parameters)
         )
 
-    def _spread(self, states: Tree, parameters: Tree) -> Array:
-        """The members' deviations, on the scale of the update."""
-        scaled = logarithms.of_states(self.space, states, parameters) if self.in_logs else states
-        return _deviations(as_rows(scaled))
+    def _shifted(self, states: Tree, linear: Callable[[Array], Array], parameters: Tree) -> Tree:
+        """Members moved by a function of their deviations."""
 
-    def _shifted(self, states: Tree, changes: Array, parameters: Tree) -> Tree:
+        def change_of(values: Tree) -> Tree:
+            return like(states, linear(_deviations(as_rows(values))))
+
         if self.in_logs:
-            return logarithms.shifted(self.space, states, like(states, changes), parameters)
-        return like(states, as_rows(states) + changes)
+            return logarithms.shifted(self.space, states, change_of, parameters)
+        return jax.tree.map(jnp.add, states, change_of(states))
 
     def _measured(self, key: Array, state: Tree, turn: Turn) -> tuple[Tree, Tree]:
         moments = gaussian.measured(self.space, turn, at_random(key), state)
@@ -128,7 +128,12 @@ class Ensemble:
         local = None
         if turn.tuning:
             sizes = [x.size for x in jax.tree.leaves((turn.seen, member(states, 0)))]
-            both = jnp.hstack([apart, self._spread(states, turn.parameters)])
+            own = (
+                logarithms.of_states(self.space, states, turn.parameters)
+                if self.in_logs
+                else states
+            )
+            both = jnp.hstack([apart, _deviations(as_rows(own))])
             local = local_part(turn.tuning, both, sizes, len(seen))
         covariance = self._covariance(apart, apart, local, turn, slice(len(seen)))
         predicted, outliers = (
@@ -153,9 +158,13 @@ class Ensemble:
 
     def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
         """Members from the time of an observation or earlier, updated by it."""
-        rows, entries = self._spread(states, turn.parameters), slice(revision.pulls.shape[1], None)
-        covariance = self._covariance(rows, revision.deviations, revision.local, turn, entries)
-        moved = self._shifted(states, revision.pulls @ covariance.T, turn.parameters)
+        entries = slice(revision.pulls.shape[1], None)
+
+        def pulled(rows: Array) -> Array:
+            covariance = self._covariance(rows, revision.deviations, revision.local, turn, entries)
+            return revision.pulls @ covariance.T
+
+        moved = self._shifted(states, pulled, turn.parameters)
         kept = functools.partial(gaussian.short_of_the_edge, self.space)
         return jax.vmap(kept, (0, 0, None))(states, moved, turn.parameters)
 
@@ -163,8 +172,8 @@ class Ensemble:
         def update() -> tuple[tuple[Tree, Tree], _Revision]:
             states = belief.filtered
             if self.inflation > 1:
-                more = (self.inflation - 1) * self._spread(states, turn.parameters)
-                states = self._valid(self._shifted(states, more, turn.parameters), turn.parameters)
+                wider = self._shifted(states, lambda x: (self.inflation - 1) * x, turn.parameters)
+                states = self._valid(wider, turn.parameters)
             revision = self._revision(states, turn)
             return (states, self.revised(states, revision, turn)), revision
 

@@ -1,5 +1,7 @@
 """The scale on which growth is linear: log(1 + x) for a count, and log(x) for a positive value."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,7 +12,6 @@ from epiloom.numerics.stand_in import root
 from epiloom.state_space import StateSpace, Tree
 
 _OFFSETS = {"count": 1.0, "positive": 1e-150}
-_SAME = 1e-9  # totals that differ by less, relatively, are one
 
 
 def of_value(support: str, value: Array) -> Array:
@@ -46,21 +47,29 @@ def of_states(space: StateSpace, states: Tree, parameters: Tree) -> Tree:
     return jax.tree.map(lambda x, total: x if total is None else log1p(x), states, totals)
 
 
-def shifted(space: StateSpace, states: Tree, changes: Tree, parameters: Tree) -> Tree:
-    """Members moved on this scale. A total on which they all agreed is kept."""
+def _grown(count: Array, change: Array) -> Array:
+    """Below one person the scale is linear, and an emptied count could never recover."""
+    factor = jnp.exp(change)
+    return jnp.maximum((1 + count) * (factor - 1) + count, count * factor / 100)
+
+
+def shifted(
+    space: StateSpace, states: Tree, change_of: Callable[[Tree], Tree], parameters: Tree
+) -> Tree:
+    """Members moved on this scale, by a linear function of their values on it.
+
+    Counts that each move by a factor would lose their sum, so totals are moved in their own right.
+    """
 
     def moved(x: Array, change: Array, total: Array | None) -> Array:
-        if total is None:
-            return x + change
-        # Below one person the scale is linear, and an emptied count could never recover.
-        return jnp.maximum(x + (1 + x) * jnp.expm1(change), x * jnp.exp(change) / 100)
+        return x + change if total is None else _grown(x, change)
 
-    def restored(x: Array, before: Array | None, after: Array) -> Array:
-        if before is None:
-            return x
-        agreed = (jnp.abs(before - before[0]) <= _SAME * before[0]).all(axis=0)
-        return x * jnp.where(agreed, before / jnp.where(after > 0, after, 1), 1)
+    def rescaled(x: Array, change: Array, before: Array | None, after: Array) -> Array:
+        return x if before is None else x * _grown(before, change) / jnp.where(after > 0, after, 1)
 
     before = _totals(space, states, parameters)
-    states = jax.tree.map(moved, states, changes, before)
-    return jax.tree.map(restored, states, before, _totals(space, states, parameters))
+    logs = jax.tree.map(lambda x, total: 0 * x if total is None else log1p(total), states, before)
+    states = jax.tree.map(moved, states, change_of(of_states(space, states, parameters)), before)
+    return jax.tree.map(
+        rescaled, states, change_of(logs), before, _totals(space, states, parameters)
+    )

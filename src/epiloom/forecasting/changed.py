@@ -24,7 +24,8 @@ _CHANGEABLE = (*NAMING, "strata", "stages", "strains")
 def _outline(model: Model) -> Any:
     """What gives the state and the reports their shapes and meanings."""
     structure = model.resolved.structure
-    latents = {name: (x.process, x.link) for name, x in model.latents.items()}
+    fixed = "process", "link", "every", "initial_sd", "slope", "slope_sd"
+    latents = {name: [getattr(x, key) for key in fixed] for name, x in model.latents.items()}
     delays = [(x.stages, x.daily and x.daily.longest) for x in structure.gauges]
     streams = {x.name: x.axes for x in structure.streams}, reporting(model)
     return state_axes(structure), dict(structure.levels), latents, delays, streams
@@ -41,7 +42,7 @@ def _with_own_draws(
     """A fitted parameter keeps its draws, unless it is given a value."""
     own = {}
     for name in new.priors:
-        old = next((x for x in model.priors if name in (x, before(x))), None)
+        old = next((x for x in model.priors if name in (x, before(model, x))), None)
         if old is None or (name == old and name in stated):
             advice = f'Give a number, or a formula such as "0.8 * {name}".'
             raise InputError(f"parameters.{name}", f"cannot take a prior after the fit. {advice}")
@@ -60,7 +61,8 @@ def changed(
         raise InputError(
             "",
             "the fitted state cannot go on under other compartments, levels, stages, latents, "
-            "delays or observations. Put those in the model, and fit it again.",
+            "delays or observations, or from another start. Put those in the model, and fit it "
+            "again.",
         )
     own = _with_own_draws(model, new, changes.get("parameters", {}), ends)
     if model.resolved.structure.scales_to_R0:

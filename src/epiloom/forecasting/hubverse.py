@@ -31,6 +31,12 @@ def held_columns(model: Model) -> dict[str, str]:
     return {k: x[0] for k, x in model.data.where.items() if len(x) == 1 and k != release}
 
 
+def reference_of(settings: ForecastSettings, future: Timeline, name: str) -> float:
+    """When a stream's horizon 0 ends."""
+    first = future.times[future.reports(name)][0]
+    return first - settings.first_horizon * future.spacing(name, settings.every)
+
+
 def _rows(values: xr.DataArray, output_type: str, *last: str) -> pd.DataFrame:
     table = values.transpose("time", ..., *last).to_dataframe("value").reset_index()
     return table.assign(output_type=output_type, output_type_id=table[last[0]] if last else np.nan)
@@ -53,8 +59,7 @@ def _stream_table(
         parts.append(_rows(paths, "sample", "draw"))
     table = pd.concat(parts).rename(columns={"time": "target_end_date"})
     ahead = np.searchsorted(own["time"], table["target_end_date"])
-    spacing = future.spacing(name, settings.every)
-    reference = future.times[reported][0] - settings.first_horizon * spacing
+    reference = reference_of(settings, future, name)
     return table.assign(
         reference_date=future.clock.labels([reference])[0], horizon=settings.first_horizon + ahead
     )

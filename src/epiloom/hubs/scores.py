@@ -61,36 +61,69 @@ def _blocks(rows: pd.DataFrame, by: str) -> Iterator[tuple[np.ndarray, np.ndarra
         yield tasks[:, 0], ids, values
 
 
-def _scored(rows: pd.DataFrame, outcomes: np.ndarray) -> pd.DataFrame:
-    """By task. Stated quantiles give all but the CRPS, for which samples are better."""
-    stated, sampled = [], []
-    for tasks, ids, values in _blocks(rows[rows[TYPE] == "quantile"], ID):
-        for task in tasks[(np.diff(values) < -1e-9).any(axis=1)][:1]:
-            row = rows[rows["task"] == task].iloc[0].drop(["task", OBSERVED])
-            raise InputError(described(row), "has quantiles that fall as the level rises.")
-        kinds, owners = np.unique(ids, axis=0, return_inverse=True)
-        for index, levels in enumerate(kinds):
-            own = tasks[owners == index]
-            found = _of_quantiles(values[owners == index], levels, outcomes[own])
-            stated.append(pd.DataFrame(found, own))
-    for tasks, _, values in _blocks(rows[rows[TYPE] == "sample"], VALUE):
-        quantiles, count = np.quantile(values, LEVELS, 1, method="inverted_cdf").T, values.shape[1]
-        found = _of_quantiles(quantiles, np.array(LEVELS), outcomes[tasks])
-        found["crps"] = wis(values, (np.arange(count) + 0.5) / count, outcomes[tasks])
-        sampled.append(pd.DataFrame(found, tasks))
-    scores = pd.concat(stated + sampled).pipe(lambda x: x[~x.index.duplicated()])
-    for found in sampled:
-        scores.loc[found.index, "crps"] = found["crps"]
-    return scores
+def _numbered(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows with the number of their task, and the tasks."""
+    columns = task_columns(rows)
+    for _, row in rows[rows.duplicated([*columns, TYPE, ID])].head(1).iterrows():
+        problem = f"has the {row[TYPE]} {row[ID]:g} twice. Score one model's files, each once."
+        raise InputError(described(row.drop(OBSERVED, errors="ignore")), problem)
+    rows = rows.assign(task=rows.groupby(columns, sort=False, dropna=False).ngroup())
+    return rows, rows.drop_duplicates("task").set_index("task")[columns]
+
+
+def _quantile_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """Those stated or, for a task that has only samples, theirs."""
+    parts = [rows.loc[rows[TYPE] == "quantile", ["task", ID, VALUE]]]
+    only_sampled = (rows[TYPE] == "sample") & ~rows["task"].isin(parts[0]["task"])
+    for tasks, _, values in _blocks(rows[only_sampled], VALUE):
+        quantiles = np.quantile(values, LEVELS, 1, method="inverted_cdf").ravel()
+        levels = np.repeat(LEVELS, len(tasks))
+        parts.append(
+            pd.DataFrame({"task": np.tile(tasks, len(LEVELS)), ID: levels, VALUE: quantiles})
+        )
+    return pd.concat(parts, ignore_index=True)
+
+
+def as_quantiles(rows: pd.DataFrame) -> pd.DataFrame:
+    """A hub's table with just the quantiles that are scored."""
+    rows, tasks = _numbered(rows)
+    return _quantile_rows(rows).join(tasks, "task").drop(columns="task")
 
 
 def by_task(rows: pd.DataFrame) -> pd.DataFrame:
     """A row of scores for each task of a hub's table that has the outcome as a further column."""
-    columns = task_columns(rows)
-    for _, row in rows[rows.duplicated([*columns, TYPE, ID])].head(1).iterrows():
-        problem = f"has the {row[TYPE]} {row[ID]:g} twice. Score one model's files, each once."
-        raise InputError(described(row.drop(OBSERVED)), problem)
-    rows = rows.assign(task=rows.groupby(columns, sort=False, dropna=False).ngroup())
-    tasks = rows.drop_duplicates("task").set_index("task")[columns]
-    scores = _scored(rows, tasks[OBSERVED].to_numpy())
+    (rows, tasks), parts = _numbered(rows), []
+    outcomes = tasks[OBSERVED].to_numpy()
+    for numbers, ids, values in _blocks(_quantile_rows(rows), ID):
+        for task in numbers[(np.diff(values) < -1e-9).any(axis=1)][:1]:
+            problem = "has quantiles that fall as the level rises."
+            raise InputError(described(tasks.loc[task].drop(OBSERVED)), problem)
+        kinds, owners = np.unique(ids, axis=0, return_inverse=True)
+        for index, levels in enumerate(kinds):
+            own = numbers[owners == index]
+            parts.append(
+                pd.DataFrame(_of_quantiles(values[owners == index], levels, outcomes[own]), own)
+            )
+    scores = pd.concat(parts)
+    for numbers, _, values in _blocks(rows[rows[TYPE] == "sample"], VALUE):
+        levels = (np.arange(values.shape[1]) + 0.5) / values.shape[1]
+        scores.loc[numbers, "crps"] = wis(values, levels, outcomes[numbers])
     return tasks.join(scores, how="inner").reset_index(drop=True)
+
+
+def at_the_same_levels(ours: pd.DataFrame, theirs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The WIS of other quantiles at the levels of ours, without which the two would not compare.
+
+    It is NaN for a task of which they lack any.
+    """
+    rows = ours[[*keys, ID, OBSERVED]].merge(theirs[[*keys, ID, VALUE]], "left", [*keys, ID])
+    values, levels, outcomes = (
+        rows[[VALUE]].to_numpy(),
+        rows[[ID]].to_numpy(),
+        rows[OBSERVED].to_numpy(),
+    )
+    losses = rows[keys].assign(
+        baseline_wis=wis(values, levels, outcomes),
+        baseline_wis_log=wis(_in_logs(values), levels, _in_logs(outcomes)),
+    )
+    return losses.groupby(keys, dropna=False).mean(skipna=False).reset_index()

@@ -63,7 +63,7 @@ class Hub:
             raise InputError("forecast.observations", f"{problem} Choose some of one period.")
         if self.tasks:
             name = self.file_name(table[REFERENCE].iloc[0])
-            require_valid(replace(read_table(table), name=name), self.tasks)
+            require_valid(replace(read_table(table), name=f"the forecast for {name}"), self.tasks)
 
     def write(self, table: pd.DataFrame, folder: Path) -> Path:
         path = folder / self.file_name(table[REFERENCE].iloc[0])
@@ -99,7 +99,7 @@ def _typed(table: Table) -> pd.DataFrame:
         return rows
     is_level = (rows[TYPE] == "quantile").to_numpy()
     ids = np.array(pd.to_numeric(rows[ID], errors="coerce"), float)
-    table.refuse(ID, is_level & ~((ids >= 0) & (ids <= 1)), "but a level lies from 0 to 1.")
+    table.refuse(ID, is_level & ~((ids >= 0) & (ids <= 1)), "but a level is a number such as 0.25.")
     if (named := np.isnan(ids) & (rows[TYPE] == "sample").to_numpy()).any():
         ids[named] = -1 - pd.factorize(rows[ID][named])[0]
     typed = {name: as_labels(*read_times(table, name)) for name in (REFERENCE, END)}

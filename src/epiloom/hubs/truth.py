@@ -20,10 +20,12 @@ from epiloom.data.series import (
 )
 from epiloom.data.tables import Table
 from epiloom.errors import InputError, listing
-from epiloom.hubs.columns import END, TARGET, place_columns
+from epiloom.hubs.columns import END, HORIZON, REFERENCE, TARGET, place_columns
 
 _VALUE_COLUMNS = ("value", "observation", "oracle_value")
 _TOTAL_WITHIN, _TOTAL_OFTEN = 0.03, 0.9  # a nation's count may exceed its parts' by a little
+_TOTAL_NAMES = ("us", "all", "total", "overall")
+_LEAST_EVIDENCE = 5  # times, or places beyond two; with less, a sum may match by chance
 
 
 class Cell(NamedTuple):
@@ -80,23 +82,37 @@ def outcomes(forecasts: pd.DataFrame, truth: Truth) -> np.ndarray:
     return found
 
 
-def totals_in(truth: Truth) -> set[Cell]:
-    """The cells that are the sum of those which differ from them in one column."""
+def totals_in(truth: Truth) -> dict[Cell, list[str]]:
+    """The cells that are the sum of those which differ from them in one column, and the columns."""
     families: dict[tuple[Cell, str], list[Cell]] = {}
     for cell in truth:
         for label in cell.labels:
             families.setdefault((Cell(cell.target, cell.labels - {label}), label[0]), []).append(
                 cell
             )
-    totals = set()
-    for family in (cells for cells in families.values() if len(cells) > 2):
+    totals: dict[Cell, list[str]] = {}
+    for (_, column), family in families.items():
         top = max(family, key=lambda cell: truth[cell].values.sum())
-        times, values = truth[top]
-        parts = np.nansum([truth[cell].at(times) for cell in family if cell != top], axis=0)
-        near = np.abs(parts - values) <= _TOTAL_WITHIN * values
-        if values.any() and near[values > 0].mean() >= _TOTAL_OFTEN:
-            totals.add(top)
+        times, values = (x[truth[top].values > 0] for x in truth[top])
+        is_total = dict(top.labels)[column].lower() in _TOTAL_NAMES and len(family) > 1
+        if len(family) > 2 and len(times) * (len(family) - 2) >= _LEAST_EVIDENCE:
+            parts = np.nansum([truth[cell].at(times) for cell in family if cell != top], axis=0)
+            is_total |= (np.abs(parts - values) <= _TOTAL_WITHIN * values).mean() >= _TOTAL_OFTEN
+        if is_total:
+            totals.setdefault(top, []).append(column)
     return totals
+
+
+def finer_than(forecasts: pd.DataFrame, truth: Truth) -> tuple[float, float] | None:
+    """The days between rows of the truth and between horizons, if the first are the fewer."""
+    targets = forecasts.drop_duplicates([TARGET, REFERENCE, END])
+    for cell, _, rows in by_cell(targets, REFERENCE) if HORIZON in targets else ():
+        steps = np.ptp(pd.to_numeric(targets[HORIZON], errors="coerce").to_numpy()[rows])
+        if steps > 0 and cell in truth and (gaps := np.diff(truth[cell].times)).size:
+            spacing = np.ptp(days_in(targets[END])[rows]) / steps
+            if gaps.min() < spacing - TOLERANCE:
+                return gaps.min(), spacing
+    return None
 
 
 def _newest(table: Table, columns: list[str]) -> Table:
@@ -128,20 +144,26 @@ def read_truth(table: Table, forecasts: pd.DataFrame, settings: DataSettings) ->
     """For the targets of some forecasts, by whichever further columns those have."""
     if not (settings.time or any(map(table.positions, TIME_COLUMNS))) and table.positions(END):
         settings = settings.model_copy(update={"time": END})
+    # Places are chosen among the forecasts. All are read here, so that a total can be told.
+    places = place_columns(forecasts)
+    settings = settings.for_columns(lambda name: name not in places)
     table, time, truth = matching(table, settings), time_column_of(table, settings), Truth()
     for target, rows in forecasts.groupby(TARGET):
         own, column = _value_column(table, settings, target, forecasts[TARGET].nunique())
-        if not len(own := own.keep(~own.blanks(column))):
+        if not len(own):
             continue
         labels = {k: sorted(set(rows[k].dropna()) - {""}) for k in place_columns(rows)}
         names = {k: settings.columns.get(k, k) for k, x in labels.items() if x}
         held = {
             k: labels[k] for k, x in names.items() if len(labels[k]) == 1 and not own.positions(x)
         }
-        levels = {k: tuple(sorted(set(own.text(x)))) for k, x in names.items() if k not in held}
+        levels = {
+            k: tuple(sorted(set(own.text(x)) - {""})) for k, x in names.items() if k not in held
+        }
         own = _newest(own, [time, *(names[k] for k in levels)])
+        blank = settings.blank.get(target, settings.blank.get("value"))
         bare = DataSettings(time=time, columns={k: names[k] for k in levels})
-        series = read_series(own, bare, {target: Wanted(column, levels, "real")})
+        series = read_series(own, bare, {target: Wanted(column, levels, "real", blank)})
         if series.dated != (rows[END].dtype.kind == "M"):
             raise InputError(
                 table.name, "should have dates if the forecasts do, and otherwise days."

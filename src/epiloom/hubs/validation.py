@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from epiloom.data.files import read_text
 from epiloom.data.tables import Source, Table, read_table
 from epiloom.errors import InputError, listing, require_known, unknown
 from epiloom.hubs.columns import END, HORIZON, ID, OUTPUT_COLUMNS, TYPE, VALUE, described
@@ -20,9 +21,12 @@ _SUM_TOLERANCE = 1e-6
 
 
 def as_text(table: Table) -> pd.DataFrame:
-    """With "" for a missing value, and dates without their midnight."""
+    """With "" for a missing value. The timestamps of a frame or Parquet lose their midnight."""
     cells = {x: np.where(table.blanks(x), "", table.text(x)) for x in table.header if x}
-    return pd.DataFrame(cells, dtype="str").apply(lambda x: x.str.removesuffix(" 00:00:00"))
+    rows = pd.DataFrame(cells, dtype="str")
+    return (
+        rows if table.row_word == "line" else rows.apply(lambda x: x.str.removesuffix(" 00:00:00"))
+    )
 
 
 def _round(table: Table, rows: pd.DataFrame, tasks: Tasks, named: str | None) -> Round:
@@ -52,7 +56,8 @@ def _owners(table: Table, rows: pd.DataFrame, tasks: list[ModelTask]) -> np.ndar
     for row in np.flatnonzero(counts.min(axis=0))[:1]:
         task, column = tasks[owners[row]], misses[owners[row]].iloc[row].idxmax()
         choices = task.outputs if column == TYPE else task.columns[column].values or ["NA"]
-        raise unknown(table.place(row), column, rows[column][row], choices)
+        problem = f"the hub does not take the {column} {rows[column][row]!r:.80} here."
+        raise InputError(table.place(row), f"{problem} It takes {listing(choices)}.")
     return owners
 
 
@@ -186,7 +191,9 @@ def validate(forecast: Source, tasks: str | os.PathLike[str]) -> None:
     if not isinstance(forecast, str | os.PathLike):
         return require_valid(table, rules)
     if not (name := FILE_NAME.fullmatch((path := Path(forecast)).name)):
-        problem = "should be named like 2025-01-11-team-model.csv. Set forecast.model_id."
+        problem = "should be named like 2025-01-11-team-model.csv, as those in model-output are."
         raise InputError(str(path), problem)
+    if path.suffix == ".csv" and "," not in read_text(path).partition("\n")[0]:
+        raise InputError(str(path), "should be separated by commas. Save it so.")
     require_valid(table, rules, name["round"])
     return _require_types(path, rules) if path.suffix == ".parquet" else None

@@ -1,5 +1,6 @@
 """Changing named values in a model's plain description."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,8 +18,9 @@ TABLES = _OPEN_TABLES + _NAMED_TABLES
 _SWAPPED = {"arrays": "values", "covariates": "values", "tables": "file"}
 
 
-def _names(description: Mapping[str, Any], table: str) -> list[str]:
-    return list(entries) if isinstance(entries := description.get(table), Mapping) else []
+def _names(description: Any, table: str) -> list[str]:
+    entries = description.get(table) if isinstance(description, Mapping) else None
+    return list(entries) if isinstance(entries, Mapping) else []
 
 
 def path_of(description: Mapping[str, Any], name: str, place: str) -> list[str]:
@@ -30,6 +32,8 @@ def path_of(description: Mapping[str, Any], name: str, place: str) -> list[str]:
         return ["parameters", first, *rest]
     if first in tables and not rest:
         return [tables[first], first, _SWAPPED[tables[first]]]
+    if not rest and first in _names(description.get("data"), "files"):
+        return ["data", "files", first]
     keys = [*parameters, *tables, *_SINGLE_KEYS, *TABLES]
     require_known(place, "parameter or key", [first], keys)
     if first in _NAMED_TABLES:  # a misspelt name would add a part that nothing reads
@@ -47,10 +51,11 @@ def _replaced(table: Any, path: list[str], value: Any, name: str) -> Any:
     return {**table, path[0]: _replaced(table.get(path[0], {}), path[1:], value, name)}
 
 
-def _states(table: Any, path: list[str]) -> bool:
+def _overrides(table: Any, path: list[str], name: str) -> bool:
+    """Whether a variant states a key, other than by a formula of the old value."""
     if not (path and isinstance(table, Mapping)):
-        return True
-    return path[0] in table and _states(table[path[0]], path[1:])
+        return not (isinstance(table, str) and name in re.findall(r"\w+", table))
+    return path[0] in table and _overrides(table[path[0]], path[1:], name)
 
 
 def _still_meant(stated: Mapping[str, Any], method: Any, default: str) -> dict[str, Any]:
@@ -69,8 +74,14 @@ def with_changes(description: dict[str, Any], changes: Mapping[str, Any]) -> dic
     for name, value in changes.items():
         path = path_of(description, name, f"set {name}")
         variants = _names(description, "variants")
-        if variants and all(_states(description["variants"][x], path) for x in variants):
+        if variants and all(
+            _overrides(description["variants"][x], path, name=path[-1]) for x in variants
+        ):
             advice = f"Set it in one, as {'.'.join(['variants', variants[0], *path])}."
             raise InputError(f"set {name}", f"would do nothing, as every variant sets it. {advice}")
         description = _replaced(description, path, value, name)
+        by_place: Any = description.get("backtest")
+        if path[:-1] == ["parameters"] and path[-1] in _names(by_place, "parameters"):
+            others = {k: x for k, x in by_place["parameters"].items() if k != path[-1]}
+            description = _replaced(description, ["backtest", "parameters"], others, name)
     return description

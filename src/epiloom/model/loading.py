@@ -54,6 +54,7 @@ class _Include(Section):
 
 class _NamedTable(Section):
     file: PathField
+    labels: str | None = None
     where: dict[str, OneOrMore] = {}
     without: dict[str, OneOrMore] = {}
 
@@ -85,7 +86,8 @@ def _with_tables(description: Description) -> Description:
         try:
             named = _NamedTable(**keys) if isinstance(keys, dict) else _NamedTable(file=keys)
             rows = DataSettings(where=named.where, without=named.without)
-            tables[name] = matching(read_table(named.file), rows)
+            table = matching(read_table(named.file), rows)
+            tables[name] = table.led_by(named.labels) if named.labels else table
         except InputError as error:
             advice = f" --set {name}=PATH names another file."
             raise InputError(f"tables.{name}", f"{error}{advice}") from None

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
-from epiloom.data.fields import OneOrMore, PathField
+from epiloom.data.fields import MomentField, OneOrMore, PathField
 from epiloom.errors import InputError, require_known, unknown
 from epiloom.model.fields import Value, ValueField, as_number, as_value
 from epiloom.model.noises import ARGUMENTS, NOISES, Noise
@@ -111,12 +111,14 @@ class Signal(Section):
 class Vintages(Section):
     """Past releases of the data, from which to estimate how complete the newest `rows` are.
 
-    The table has the data's columns, and a `release` column that tells the releases apart.
+    The table has the data's columns, and a `release` column that tells the releases apart. With
+    `until`, that column holds times, and later releases are left out.
     """
 
     vintages: PathField
     release: str = "as_of"
     rows: int = Field(default=4, ge=1, le=LONGEST_DELAY)
+    until: MomentField | None = None
 
 
 def _as_noise(given: Any) -> str | Noise:

@@ -1,12 +1,13 @@
 """Variants and scenarios: parts of a model file that are laid over a model."""
 
 import functools
+import itertools
 import numbers
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from epiloom.errors import InputError, require_known
+from epiloom.errors import InputError, listing, require_known
 from epiloom.model.changes import TABLES, path_of
 from epiloom.model.descriptions import NAMING, Description, with_names
 
@@ -36,12 +37,17 @@ def spelt_out(description: Description, changes: Any) -> Description:
         path = path if is_table else path_of(description, str(name), place="")
         nested = functools.reduce(lambda inner, key: {key: inner}, reversed(path), value)
         whole = _merged(whole, nested, replaces=False)
+    for key in (x for x in TABLES if not isinstance(whole.get(x, {}), Mapping)):
+        raise InputError(key, "should be a table of keys and values.")
     return whole
 
 
-def before(name: str) -> str:
+def before(model: "Model", name: str) -> str:
     """What a parameter is called once it has been changed by a formula of itself."""
-    return f"{name}_before"
+    taken = {*model.compartments, *(x for kind in NAMING for x in getattr(model, kind))}
+    return next(
+        new for count in itertools.count(1) if (new := name + "_before" * count) not in taken
+    )
 
 
 def overlaid(model: "Model", changes: Any) -> "Model":
@@ -50,12 +56,18 @@ def overlaid(model: "Model", changes: Any) -> "Model":
     changes = spelt_out(description, changes)
     old, new = description.get("parameters", {}), changes.get("parameters", {})
     for name in old.keys() & new.keys():
-        if (formula := with_names(new[name], {name: before(name)})) != new[name]:
-            new = new | {name: formula, before(name): old[name]}
+        is_formula = isinstance(new[name], str | Mapping | list | tuple)
+        if (
+            is_formula
+            and (formula := with_names(new[name], {name: before(model, name)})) != new[name]
+        ):
+            new = new | {name: formula, before(model, name): old[name]}
     result = type(model)(**_merged(description, changes | {"parameters": new}))
     for kind in NAMING:
         for name in changes.get(kind, {}).keys() & result.resolved.structure.unread:
-            require_known(kind, f"name among the {kind}", [name], getattr(model, kind))
+            if name not in (known := getattr(model, kind)):
+                advice = "Put it in a formula." + f" There are {listing(known)}." * bool(known)
+                raise InputError(f"{kind}.{name}", f"is new, and nothing reads it. {advice}")
     return result
 
 
@@ -67,7 +79,9 @@ def _variant(description: Description, name: str, given: Any) -> Description:
     if not (isinstance(weight, numbers.Real) and 0 < float(weight) < float("inf")):
         raise InputError(WEIGHT, f"should be a number above 0, but is {weight!r:.40}.")
     changes = spelt_out(description, changes)
-    for key in changes.keys() & {"forecast", "backtest", "variants", "tables"}:
+    shared = [*changes.keys() & {"forecast", "backtest", "variants", "tables"}]
+    shared += [f"data.{key}" for key in ("where", "without") if key in changes.get("data", ())]
+    for key in shared:
         raise InputError(key, "is shared by all the variants. Move it out.")
     return changes | {WEIGHT: weight}
 

@@ -24,7 +24,9 @@ from epiloom.report.panels import (
     styled,
 )
 
-_MOST_LABELS, _MOST_GROUPS = 60, 6
+_FEW, _MOST_LABELS, _MOST_GROUPS = 7, 60, 6
+_DOT: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 3.5}
+_RING: dict[str, Any] = _DOT | {"markersize": 6, "markerfacecolor": "none"}
 _PART_COLOURS = (PRIOR, FIT, FORECAST)
 
 
@@ -64,46 +66,48 @@ def replay(forecasts: pd.DataFrame, truth: Truth) -> Figure:
     return figure
 
 
-def _one_group(panels: list[Axes], rows: pd.DataFrame, by: str, name: str) -> None:
-    is_time = by in (REFERENCE, END) or (rows[by].dtype.kind in "if" and len(rows) > 12)
-    if rows[by].dtype.kind not in "Mif":
-        rows = rows.sort_values("relative_wis_log")
-    x = rows[by].to_numpy() if is_time else np.arange(len(rows))
-    width = 0.8 * (
-        np.diff(x).min() if len(x) > 1 else np.timedelta64(24, "h") if x.dtype.kind == "M" else 1
-    )
-    scale = "_log" * bool(rows["wis_log"].notna().all())
-    stacked = np.zeros(len(rows))
+def _parts(panel: Axes, x: np.ndarray, rows: pd.DataFrame) -> str:
+    in_logs = bool(rows["wis_log"].notna().all())
+    unit = np.timedelta64(24, "h") if x.dtype.kind == "M" else 1
+    width, below = 0.8 * (np.diff(x).min() if len(x) > 1 else unit), np.zeros(len(x))
     for part, colour in zip(PARTS, _PART_COLOURS, strict=True):
-        panels[0].bar(x, rows[part + scale], width, stacked, color=colour, label=part)
-        stacked = stacked + rows[part + scale].to_numpy()
-    for column, colour, label in (
-        ("relative_wis_log", FIT, "log"),
-        ("relative_wis", PRIOR, "natural"),
-    ):
-        panels[1].plot(x, rows[column], "o", color=colour, ms=4, label=label)
-    panels[1].axhline(1, color=INK, linewidth=0.8)
-    for nominal, colour in ((95, FIT), (50, FORECAST)):
-        panels[2].plot(
-            x, 100 * rows[f"coverage_{nominal}"], "o", color=colour, ms=4, label=f"{nominal}%"
-        )
-        panels[2].axhline(nominal, color=colour, linewidth=0.8)
-    panels[1].set_ylim(bottom=0)
-    panels[2].set_ylim(0, 104)
-    titles = (
-        f"WIS{', on the log scale' * bool(scale)}",
-        "WIS relative to the baseline",
-        "Coverage (%)",
-    )
-    for panel, title in zip(panels, titles, strict=True):
-        panel.set_title(f"{name}{title}")
+        heights = rows[part + "_log" * in_logs].to_numpy()
+        panel.bar(x, heights, width, below, color=colour, label=part)
+        below = below + heights
+    return "WIS" + ", on the log scale" * in_logs
+
+
+def _relative(panel: Axes, x: np.ndarray, rows: pd.DataFrame) -> str:
+    panel.plot(x, rows["relative_wis_log"], color=FIT, label="log", **_DOT)
+    panel.plot(x, rows["relative_wis"], color=PRIOR, label="natural", **_RING)
+    panel.axhline(1, color=INK, linewidth=0.8)
+    panel.set_ylim(0, 1.1 * panel.get_ylim()[1])
+    return "WIS relative to the baseline"
+
+
+def _coverage(panel: Axes, x: np.ndarray, rows: pd.DataFrame) -> str:
+    for nominal, colour, mark in ((95, FIT, _DOT), (50, FORECAST, _RING)):
+        panel.plot(x, 100 * rows[f"coverage_{nominal}"], color=colour, label=f"{nominal}%", **mark)
+        panel.axhline(nominal, color=colour, linewidth=0.8)
+    panel.set_ylim(-6, 106)
+    return "Coverage (%)"
+
+
+def _one_group(panels: list[Axes], rows: pd.DataFrame, by: str, name: str) -> None:
+    are_labels = len(rows) <= _FEW or rows[by].dtype.kind not in "Mif"
+    x = np.arange(len(rows)) if are_labels else rows[by].to_numpy()
+    for panel in panels[1:]:
+        panel.sharex(panels[0])
+    for panel, draw in zip(panels, (_parts, _relative, _coverage), strict=True):
+        panel.set_title(name + draw(panel, x, rows))
         panel.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-        panel.sharex(panels[0]) if panel is not panels[0] else None
-        if not is_time and len(rows) <= _MOST_LABELS:
-            many: dict[str, Any] = {"rotation": 90, "fontsize": 7} if len(rows) > 12 else {}
-            panel.set_xticks(x, rows[by].astype(str), **many)
-        elif not is_time:
-            panel.set_xticks([])
+        if len(rows) > _FEW and are_labels:
+            panel.tick_params("x", rotation=90, labelsize=7)
+    if are_labels:
+        shown = slice(None, None, -(-len(rows) // _MOST_LABELS))
+        panels[0].set_xticks(x[shown], rows[by].astype(str)[shown])
+    elif x.dtype.kind == "M":
+        date_ticks(panels[:1], 9)
     panels[2].set_xlabel(by)
 
 
@@ -115,8 +119,6 @@ def skill(summary: pd.DataFrame, by: str, apart: list[str]) -> Figure:
     for index, (key, rows) in enumerate(groups[:_MOST_GROUPS]):
         name = f"{', '.join(key)}: " if isinstance(key, tuple) else ""
         _one_group(panels[3 * index : 3 * index + 3], rows, by, name)
-    if summary[by].dtype.kind == "M":
-        date_ticks(panels, 9)
     if len(groups) > _MOST_GROUPS:
         figure.suptitle(f"The first {_MOST_GROUPS} only")
     return figure

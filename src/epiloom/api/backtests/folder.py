@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from epiloom.api.backtests.plans import Problem
+from epiloom.api.backtests.jobs import Problem
 from epiloom.data.files import read_text, write_text
 from epiloom.errors import InputError, listing
 from epiloom.hubs.submissions import Hub, read_forecasts
@@ -54,6 +54,10 @@ class Folder:
             pass
         problem = "is not a record that this version wrote. Remove it, or write to another folder."
         raise InputError(str(self._path), problem)
+
+    def others(self, names: Collection[str]) -> list[str]:
+        """The files of other rounds or models that lie beside these."""
+        return sorted(x.name for x in self._files.glob("[!.]*") if x.name not in names)
 
     def finished(self, name: str, identity: str) -> tuple[pd.DataFrame, list[Problem]] | None:
         entry, file = self._rounds.get(name, {}), self._files / name

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from epiloom.api.backtests.plans import Plan, Planner, Problem
-from epiloom.api.backtests.workers import Outcome
+from epiloom.api.backtests.jobs import DOUBTED, FAILED, Outcome, Problem
+from epiloom.api.backtests.plans import Plan, Planner
 from epiloom.api.inputs import Observed
-from epiloom.api.scoring import Scores, scores_of
+from epiloom.api.score_result import Scores
+from epiloom.data.releases import AS_OF
+from epiloom.data.series import DataSettings
 from epiloom.errors import counted
 from epiloom.forecasting.hubverse import held_columns, with_totals
-from epiloom.hubs.baseline import flat_forecasts
 from epiloom.hubs.columns import REFERENCE
 from epiloom.hubs.truth import Truth, cells_of, outcomes
 
@@ -37,16 +38,18 @@ def _truth_in(places: Iterable[Observed]) -> Truth:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Backtest:
-    """Attributes:
-    forecasts: The hub's table of every round.
-    problems: A row for each round or place that `failed`, or whose fit is `doubted`.
-    rounds: How many there were, and `resumed` how many of them had been finished before.
-    caveats: The ways in which a round may have known more than was known at its time.
+    """Past rounds, each forecast from what was known in it.
+
+    Attributes:
+        forecasts: The hub's table of every round.
+        problems: A row for each round or place that `failed`, or whose fit is `doubted`.
+        tried: How many rounds there were, and `resumed` how many had been finished before.
+        caveats: Such as the ways in which a round may have known more than was known at its time.
     """
 
     forecasts: pd.DataFrame
     problems: pd.DataFrame
-    rounds: int
+    tried: int
     resumed: int
     caveats: tuple[str, ...]
     _planner: Planner
@@ -64,26 +67,37 @@ class Backtest:
         tables = pd.concat([x.table for x in results.values()], ignore_index=True)
         rows = [(time, *problem) for time, x in results.items() for problem in x.problems]
         problems = pd.DataFrame(rows, columns=[REFERENCE, *Problem._fields])
-        problems[REFERENCE] = planner.clock.labels(problems[REFERENCE].astype(float))
+        problems[REFERENCE] = planner.archive.clock.labels(problems[REFERENCE].astype(float))
         counts = len(results), resumed
         return cls(tables, problems, *counts, tuple(caveats), planner, plans)
 
     def __repr__(self) -> str:
         before = f", of which {self.resumed} had been finished before" * bool(self.resumed)
-        return f"Forecast {len(self._plans)} of {counted(self.rounds, 'round')}{before}."
+        return f"Forecast {len(self._plans)} of {counted(self.tried, 'round')}{before}."
+
+    @property
+    def rounds(self) -> pd.DataFrame:
+        """The `reference_date` of each that was forecast, and any release that it used."""
+        table = pd.DataFrame(
+            [(x.reference, x.as_of) for x in self._plans], columns=[REFERENCE, AS_OF]
+        )
+        return table.dropna(axis="columns").apply(
+            lambda x: self._planner.archive.clock.labels(x.to_numpy())
+        )
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """The first problem of each kind, and the caveats."""
         found = []
-        for kind, words in (("failed", "A forecast is missing"), ("doubted", "A fit is doubted")):
+        for kind, thing in ((FAILED, "failure"), (DOUBTED, "doubt")):
             rows = self.problems[self.problems["kind"] == kind]
             for time, place, _, message in rows.head(1).itertuples(index=False):
-                rounds = counted(rows[REFERENCE].nunique(), "round")
-                when = f"day {time:g}" if isinstance(time, float) else f"{time:%Y-%m-%d}"
-                found.append(
-                    f"{words} in {rounds}. For {when}{f', {place}' * bool(place)}: {message}"
+                count = (
+                    f"{counted(len(rows), thing)} in {counted(rows[REFERENCE].nunique(), 'round')}"
                 )
+                when = f"day {time:g}" if isinstance(time, float) else f"{time:%Y-%m-%d}"
+                where = ", ".join(filter(None, [when, place]))
+                found.append(f"The table of problems has {count}. For {where}: {message}")
         return (*found, *self.caveats)
 
     @cached_property
@@ -98,9 +112,7 @@ class Backtest:
         """Against the newest data, beside a flat baseline that knew what each round knew."""
         known = {x.reference: _truth_in(job.observed for job in x.jobs) for x in self._plans}
         note = "The baseline is flat, and knew what each round knew."
-        return scores_of(
-            self.forecasts, self.truth, lambda rows: flat_forecasts(rows, known.__getitem__), note
-        )
+        return Scores.of(self.forecasts, self.truth, known.__getitem__, note, DataSettings())
 
     def plot(self) -> "Figure":
         """The newest data, and the forecasts of rounds that do not overlap."""

@@ -12,33 +12,37 @@ import pandas as pd
 
 from epiloom.api.backtests import workers as running
 from epiloom.api.backtests.folder import Folder
-from epiloom.api.backtests.plans import Plan, Planner, Problem
+from epiloom.api.backtests.jobs import FAILED, Outcome, Problem
+from epiloom.api.backtests.plans import Plan, Planner
 from epiloom.api.backtests.result import Backtest
-from epiloom.api.backtests.workers import Outcome
-from epiloom.api.filter_doubts import warn_of
 from epiloom.api.forecasting import hub_of
 from epiloom.api.inputs import require_draws, require_model, require_observations
+from epiloom.api.mixture import variants_of
 from epiloom.api.storage import description_of
-from epiloom.data.releases import Rounds
+from epiloom.data.releases import Round, Rounds
 from epiloom.data.tables import Source, read_table
-from epiloom.errors import InputError, listing
+from epiloom.errors import InputError, listing, warn_of
 from epiloom.hubs.columns import ID, REFERENCE, TYPE
 from epiloom.model.model import Model
 from epiloom.numerics.keys import seed_key
 from epiloom.numerics.loops import Progress
 
 
-def _caveats(planner: Planner) -> Iterator[str]:
+def _caveats(planner: Planner, rounds: list[Round]) -> Iterator[str]:
     """The ways in which a round may know more than was known at its time."""
     model = planner.model
-    if not planner.releases:
+    if not planner.archive.releases:
         yield (
-            f"{planner.table.name} has no column as_of, so each round takes today's values up to "
-            "its time. Revisions are ignored, which flatters the forecasts."
+            "The data have no column as_of, so each round takes today's values up to its time. "
+            "Revisions are ignored, which flatters the forecasts."
         )
-    elif files := model.data.files:
+        if late := [name for name, seen in model.observations.items() if seen.reported]:
+            yield f"Each round takes its last rows of {listing(late)} as incomplete. They are not."
+    elif rounds[0].as_of is None:
+        yield "The rounds have no as_of, so each takes the last release by its reference_date."
+    if planner.archive.releases and (files := model.data.files):
         yield f"The files of {listing(files)} have no releases, so their revisions are ignored."
-    if names := [name for variant in planner.variants.values() for name in variant.covariates]:
+    if names := [name for variant in variants_of(model).values() for name in variant.covariates]:
         yield f"Every round knows the whole of {listing(dict.fromkeys(names))}, future included."
 
 
@@ -53,10 +57,9 @@ def _assembled(plan: Plan, outcomes: Mapping[int, Outcome], planner: Planner) ->
         parts.append(table.assign(**{ID: table[ID] + earlier * (table[TYPE] == "sample")}))
     if not parts:
         return Outcome(None, problems)
-    table = pd.concat(parts).assign(**{REFERENCE: planner.clock.labels([plan.reference])[0]})
-    for axis, levels in plan.left_out.items():
-        if levels and axis in table:
-            table = table[~table[axis].isin([*levels, settings.totals.get(axis, levels[0])])]
+    table = pd.concat(parts).assign(
+        **{REFERENCE: planner.archive.clock.labels([plan.reference])[0]}
+    )
     return Outcome(table.reset_index(drop=True), problems, all(x.is_final for x in ordered))
 
 
@@ -105,8 +108,10 @@ def backtest(
     if workers is not None and (scheduler or not isinstance(workers, int) or workers < 1):
         raise InputError("workers", "should be a whole number above 0, and go without a scheduler.")
     planner, hub = Planner(model, read_table(vintages), int(seed)), hub_of(model.forecast)
-    plans = [planner.plan(one) for one in planner.rounds(rounds)]
-    names = {x.reference: hub.file_name(planner.clock.labels([x.reference])[0]) for x in plans}
+    plans = list(map(planner.plan, listed := planner.archive.rounds(rounds)))
+    names = {
+        x.reference: hub.file_name(planner.archive.clock.labels([x.reference])[0]) for x in plans
+    }
     folder = None if out is None else Folder(Path(out), hub, _setup(model, seed), names.values())
     results = {
         plan.reference: Outcome(*kept)
@@ -120,7 +125,7 @@ def backtest(
                 try:
                     hub.require_valid(outcome.table)
                 except InputError as error:
-                    outcome = Outcome(None, [*outcome.problems, Problem("", "failed", str(error))])
+                    outcome = Outcome(None, [*outcome.problems, Problem("", FAILED, str(error))])
             if folder and outcome.table is not None:
                 known_as = plan.identity if outcome.is_final else None
                 folder.keep(outcome.table, known_as, outcome.problems)
@@ -128,12 +133,17 @@ def backtest(
             if progress:
                 progress(len(results), len(plans))
     if not (made := [x for x in plans if results[x.reference].table is not None]):
-        first = next(x for x in results[plans[0].reference].problems if x.kind == "failed")
-        place = ", ".join(filter(None, [planner.clock.name(plans[0].reference), first.place]))
+        first = next(x for x in results[plans[0].reference].problems if x.kind == FAILED)
+        place = ", ".join(
+            filter(None, [planner.archive.clock.name(plans[0].reference), first.place])
+        )
         raise InputError("", f"No round could be forecast. For {place}: {first.message}")
     for plan in plans:
         if folder and results[plan.reference].table is None:
             folder.discard(names[plan.reference])
-    result = Backtest.of(planner, made, dict(sorted(results.items())), resumed, _caveats(planner))
+    caveats = list(_caveats(planner, listed))
+    if folder and (others := folder.others(names.values())):
+        caveats.append(f"The folder also holds {listing(others)}, from earlier runs.")
+    result = Backtest.of(planner, made, dict(sorted(results.items())), resumed, caveats)
     warn_of(result.warnings)
     return result

@@ -1,50 +1,19 @@
 """Runs jobs here or on a Dask cluster. A job's result does not depend on where it ran."""
 
 import logging
+import signal
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any, NamedTuple
+from typing import Any
 
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from epiloom.api.backtests.plans import Job, Problem
-from epiloom.api.fitting import origin_of
-from epiloom.api.forecasting import future_of
-from epiloom.api.mixture import in_variant, of_variant
+from epiloom.api.backtests.jobs import Job, Outcome, failure, run
 from epiloom.errors import InputError
 from epiloom.numerics.threads import cores
 
-
-class Outcome(NamedTuple):
-    """`is_final` unless it failed for a reason that may pass, such as a lack of memory."""
-
-    table: pd.DataFrame | None
-    problems: list[Problem]
-    is_final: bool = True
-
-
 Endings = Generator[tuple[int, Outcome], None, None]
 """Each job's position and outcome, as it ends."""
-
-
-def _failed(job: Job, error: Exception) -> Outcome:
-    refused = isinstance(error, InputError)
-    message = str(error) if refused else f"{type(error).__name__}: {error}"
-    return Outcome(None, [Problem(job.place, "failed", message)], refused)
-
-
-def run(job: Job) -> Outcome:
-    origins, doubts, settings = {}, [], job.observed.model.forecast
-    try:
-        for name, observed in job.variants.items():
-            with in_variant(name):
-                origins[name], own = origin_of(observed, job.seed)
-            doubts += of_variant(name, own)
-        table = future_of(origins, job.weights, settings, job.seed).table(settings)
-    except Exception as error:  # whatever it is, the other places and rounds go on
-        return _failed(job, error)
-    return Outcome(table, [Problem(job.place, "doubted", doubt) for doubt in doubts])
 
 
 def here(jobs: Sequence[Job]) -> Endings:
@@ -61,6 +30,10 @@ def here(jobs: Sequence[Job]) -> Endings:
             pool.shutdown(cancel_futures=True)
 
 
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def on_dask(jobs: Sequence[Job], workers: int | None, scheduler: Any) -> Endings:
     """On a scheduler's cluster or on a new one that listens only to this machine."""
     try:
@@ -75,12 +48,14 @@ def on_dask(jobs: Sequence[Job], workers: int | None, scheduler: Any) -> Endings
     except (OSError, ValueError) as error:
         raise InputError("scheduler", f"cannot be reached ({error}). Check its address.") from None
     with client:
+        if not scheduler:  # Ctrl-C reaches every process here, and this one closes the others
+            client.run(_ignore_interrupts)
         calls = {client.submit(run, job, pure=False): index for index, job in enumerate(jobs)}
         for call in distributed.as_completed(list(calls), loop=client.loop):
             index = calls.pop(call)
             try:
                 outcome = call.result()
             except Exception as error:  # Dask gives up on a job that has killed several workers
-                outcome = _failed(jobs[index], error)
+                outcome = failure(jobs[index], error)
             call.release()
             yield index, outcome
