@@ -40,7 +40,7 @@ def _beside_baseline(
         [TARGET, REFERENCE, END, *place_columns(rows.drop(columns=OBSERVED))],
         as_quantiles(rows),
     )
-    counts = ours.groupby(keys, dropna=False)[ID].transform("size")
+    counts = ours.groupby(task_columns(ours), dropna=False)[ID].transform("size")
     if (short := counts < ours.groupby(TARGET)[ID].transform("nunique")).any():
         row = counts[short].idxmin()
         problem = (
