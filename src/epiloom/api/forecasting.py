@@ -29,6 +29,8 @@ from epiloom.numerics.loops import Progress
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_WITH_ALL_THE_PAST, _HORIZONS_SHOWN = 4, 6  # smaller panels have room for only so much
+
 
 class Future(NamedTuple):
     """Paths over `draw` and `time`, with the model and the timeline that name them."""
@@ -152,8 +154,10 @@ class Forecast:
         fit, label = self.fit, "fit"
         if isinstance(fit, Mixture):
             label, fit = f"fit of {fit.heaviest}", fit.fits[fit.heaviest]
-        past = fit.fitted[list(self.draws)]
-        return fans(past, summary_of_draws(self.draws), fit.observed.dataset, label)
+        past, future = fit.fitted[list(self.draws)], summary_of_draws(self.draws)
+        if sum(x[0, 0].size for x in future.values()) > _MOST_WITH_ALL_THE_PAST:
+            past = past.tail(time=_HORIZONS_SHOWN * future.sizes["time"])
+        return fans(past, future, fit.observed.dataset.sel(time=past["time"]), label)
 
 
 def forecast(
