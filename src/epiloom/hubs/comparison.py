@@ -36,10 +36,8 @@ def _beside_baseline(
     rows: pd.DataFrame, baseline: pd.DataFrame | KnownIn, from_zero: Collection[str]
 ) -> pd.DataFrame:
     """One model's scores by task, with the baseline's."""
-    keys, ours = (
-        [TARGET, REFERENCE, END, *place_columns(rows.drop(columns=OBSERVED))],
-        as_quantiles(rows),
-    )
+    keys = [TARGET, REFERENCE, END, *place_columns(rows.drop(columns=OBSERVED))]
+    ours = as_quantiles(rows)
     counts = ours.groupby(task_columns(ours), dropna=False)[ID].transform("size")
     if (short := counts < ours.groupby(TARGET)[ID].transform("nunique")).any():
         row = counts[short].idxmin()

@@ -56,12 +56,10 @@ def overlaid(model: "Model", changes: Any) -> "Model":
     changes = spelt_out(description, changes)
     old, new = description.get("parameters", {}), changes.get("parameters", {})
     for name in old.keys() & new.keys():
-        is_formula = isinstance(new[name], str | Mapping | list | tuple)
-        if (
-            is_formula
-            and (formula := with_names(new[name], {name: before(model, name)})) != new[name]
-        ):
-            new = new | {name: formula, before(model, name): old[name]}
+        kept = before(model, name)
+        if isinstance(stated := new[name], str | Mapping | list):
+            formula = with_names(stated, {name: kept})
+            new = new if formula == stated else new | {name: formula, kept: old[name]}
     result = type(model)(**_merged(description, changes | {"parameters": new}))
     for kind in NAMING:
         for name in changes.get(kind, {}).keys() & result.resolved.structure.unread:
@@ -98,6 +96,11 @@ def with_variants_spelt_out(description: Description) -> Description:
     return description | {"variants": variants}
 
 
+def _forecast_cells(model: "Model") -> dict[str, Any]:
+    levels = model.resolved.structure.levels
+    return {name: {x: levels[x] for x in model.observations[name].per} for name in model.targets}
+
+
 def variant_of(model: "Model", name: str) -> "Model":
     require_known("variant", "variant", [name], model.variants)
     changes = {key: x for key, x in model.variants[name].items() if key != WEIGHT}
@@ -105,16 +108,7 @@ def variant_of(model: "Model", name: str) -> "Model":
         variant = overlaid(model.model_copy(update={"variants": {}}), changes)
     except InputError as error:
         raise error.within(f"variants.{name}") from None
-    structures = [x.resolved.structure for x in (model, variant)]
-    ours, theirs = (
-        {
-            k: [(axis, x.levels[axis]) for axis in x.axes_of[k]]
-            for k in model.targets
-            if k in x.axes_of
-        }
-        for x in structures
-    )
-    if ours != theirs or model.targets != variant.targets:
+    if _forecast_cells(variant) != _forecast_cells(model):
         problem = "must forecast the same observations as the others, by the same levels."
         raise InputError(f"variants.{name}", problem)
     return variant

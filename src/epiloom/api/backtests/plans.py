@@ -79,10 +79,9 @@ class _Reader:
     today: float
 
     def _limited(self, model: Model) -> Model:
-        stated = model.data.until
-        end = (
-            self.end if stated is None else min(self.end, as_days("data.until", stated, self.dated))
-        )
+        end = self.end
+        if model.data.until is not None:
+            end = min(end, as_days("data.until", model.data.until, self.dated))
         until, today = as_moments([end, self.today], self.dated)
         late = [name for name, x in model.observations.items() if isinstance(x.reported, Vintages)]
         return model.set(
@@ -128,6 +127,10 @@ class Planner:
             raise InputError("forecast.totals", problem)
         self.model, self.seed, self.archive = model, seed, Archive(model, table)
 
+    def label(self, plan: Plan) -> np.generic:
+        """A round's reference date, as tables hold it."""
+        return self.archive.clock.labels([plan.reference])[0]
+
     def _places(self, table: Table) -> Iterator[tuple[str, Table]]:
         if not (each := self.model.backtest.each):
             return iter([("", table)])
@@ -138,14 +141,12 @@ class Planner:
         if not len(table):
             raise InputError("", _NO_VALUE)
         variants, faults = reader.screened(table, place)
-        job = Job(
-            place, variants, self.model.weights, _seed_of(self.seed, plan.reference, place), {}
-        )
+        seed = _seed_of(self.seed, plan.reference, place)
+        job = Job(place, variants, self.model.weights, seed, {})
         if not any(given.any() for given in job.observed.series.given.values()):
             raise InputError("", _NO_VALUE)
-        for (axis, level), text in (
-            dict.fromkeys(_unseen_levels(job.observed), _NO_VALUE) | faults
-        ).items():
+        unseen = dict.fromkeys(_unseen_levels(job.observed), _NO_VALUE)
+        for (axis, level), text in (unseen | faults).items():
             job.left_out.setdefault(axis, []).append(level)
             plan.problems.append(Problem(", ".join(filter(None, [place, level])), FAILED, text))
         return job

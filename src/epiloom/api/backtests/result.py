@@ -78,12 +78,11 @@ class Backtest:
     @property
     def rounds(self) -> pd.DataFrame:
         """The `reference_date` of each that was forecast, and any release that it used."""
-        table = pd.DataFrame(
-            [(x.reference, x.as_of) for x in self._plans], columns=[REFERENCE, AS_OF]
+        days = np.array([(x.reference, x.as_of) for x in self._plans], float)
+        labels = self._planner.archive.clock.labels(
+            days[:, : 1 + (self._plans[0].as_of is not None)]
         )
-        return table.dropna(axis="columns").apply(
-            lambda x: self._planner.archive.clock.labels(x.to_numpy())
-        )
+        return pd.DataFrame(dict(zip((REFERENCE, AS_OF), labels.T, strict=False)))
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -92,9 +91,8 @@ class Backtest:
         for kind, thing in ((FAILED, "failure"), (DOUBTED, "doubt")):
             rows = self.problems[self.problems["kind"] == kind]
             for time, place, _, message in rows.head(1).itertuples(index=False):
-                count = (
-                    f"{counted(len(rows), thing)} in {counted(rows[REFERENCE].nunique(), 'round')}"
-                )
+                rounds = counted(rows[REFERENCE].nunique(), "round")
+                count = f"{counted(len(rows), thing)} in {rounds}"
                 when = f"day {time:g}" if isinstance(time, float) else f"{time:%Y-%m-%d}"
                 where = ", ".join(filter(None, [when, place]))
                 found.append(f"The table of problems has {count}. For {where}: {message}")

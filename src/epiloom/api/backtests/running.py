@@ -23,6 +23,7 @@ from epiloom.data.releases import Round, Rounds
 from epiloom.data.tables import Source, read_table
 from epiloom.errors import InputError, listing, warn_of
 from epiloom.hubs.columns import ID, REFERENCE, TYPE
+from epiloom.hubs.submissions import Hub
 from epiloom.model.model import Model
 from epiloom.numerics.keys import seed_key
 from epiloom.numerics.loops import Progress
@@ -57,10 +58,18 @@ def _assembled(plan: Plan, outcomes: Mapping[int, Outcome], planner: Planner) ->
         parts.append(table.assign(**{ID: table[ID] + earlier * (table[TYPE] == "sample")}))
     if not parts:
         return Outcome(None, problems)
-    table = pd.concat(parts).assign(
-        **{REFERENCE: planner.archive.clock.labels([plan.reference])[0]}
-    )
-    return Outcome(table.reset_index(drop=True), problems, all(x.is_final for x in ordered))
+    table = pd.concat(parts, ignore_index=True).assign(**{REFERENCE: planner.label(plan)})
+    return Outcome(table, problems, all(x.is_final for x in ordered))
+
+
+def _checked(outcome: Outcome, hub: Hub) -> Outcome:
+    """A round that the hub would refuse has failed."""
+    try:
+        if outcome.table is not None:
+            hub.require_valid(outcome.table)
+    except InputError as error:
+        return Outcome(None, [*outcome.problems, Problem("", FAILED, str(error))])
+    return outcome
 
 
 def _setup(model: Model, seed: int) -> str:
@@ -109,9 +118,7 @@ def backtest(
         raise InputError("workers", "should be a whole number above 0, and go without a scheduler.")
     planner, hub = Planner(model, read_table(vintages), int(seed)), hub_of(model.forecast)
     plans = list(map(planner.plan, listed := planner.archive.rounds(rounds)))
-    names = {
-        x.reference: hub.file_name(planner.archive.clock.labels([x.reference])[0]) for x in plans
-    }
+    names = {plan.reference: hub.file_name(planner.label(plan)) for plan in plans}
     folder = None if out is None else Folder(Path(out), hub, _setup(model, seed), names.values())
     results = {
         plan.reference: Outcome(*kept)
@@ -121,23 +128,16 @@ def backtest(
     resumed, waiting = len(results), [x for x in plans if x.reference not in results]
     with closing(_outcomes(waiting, planner, workers, scheduler)) as outcomes:
         for plan, outcome in outcomes:
-            if outcome.table is not None:
-                try:
-                    hub.require_valid(outcome.table)
-                except InputError as error:
-                    outcome = Outcome(None, [*outcome.problems, Problem("", FAILED, str(error))])
+            results[plan.reference] = outcome = _checked(outcome, hub)
             if folder and outcome.table is not None:
                 known_as = plan.identity if outcome.is_final else None
                 folder.keep(outcome.table, known_as, outcome.problems)
-            results[plan.reference] = outcome
             if progress:
                 progress(len(results), len(plans))
     if not (made := [x for x in plans if results[x.reference].table is not None]):
         first = next(x for x in results[plans[0].reference].problems if x.kind == FAILED)
-        place = ", ".join(
-            filter(None, [planner.archive.clock.name(plans[0].reference), first.place])
-        )
-        raise InputError("", f"No round could be forecast. For {place}: {first.message}")
+        where = [planner.archive.clock.name(plans[0].reference), *filter(None, [first.place])]
+        raise InputError("", f"No round could be forecast. For {listing(where)}: {first.message}")
     for plan in plans:
         if folder and results[plan.reference].table is None:
             folder.discard(names[plan.reference])
