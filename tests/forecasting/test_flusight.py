@@ -36,13 +36,12 @@ def test_both_seasons_beat_the_ensemble_with_honest_intervals(tmp_path):
         assert 100 * ours["coverage_95"].item() == pytest.approx(coverage, abs=0.05)
 
 
-def test_one_absurd_report_leaves_every_forecast_much_as_it_was():
+def test_one_absurd_report_counts_about_as_a_missing_one():
     hub = outside_data("data/flusight")
     table = pd.read_parquet(hub / "vintages.parquet").astype({"as_of": str, "date": str})
     table = table[table["as_of"] == "2025-01-08"]
-    wrong = table["value"].mask((table["location"] == "06") & (table["date"] == "2025-01-04"), 1e9)
-    found = [
-        epiloom.backtest(admissions(hub), x).forecasts for x in (table, table.assign(value=wrong))
-    ]
-    before, after = (x.query("output_type_id == 0.5")["value"] for x in found)
-    assert (after / before).between(0.75, 1.33).all()
+    cell = (table["location"] == "06") & (table["date"] == "2025-01-04")
+    tables = (table.assign(value=table["value"].mask(cell, x)) for x in (float("nan"), 1e9))
+    found = (epiloom.backtest(admissions(hub), x).forecasts for x in tables)
+    blank, absurd = (x.query("output_type_id == 0.5")["value"] for x in found)
+    assert (absurd / blank).between(0.95, 1.05).all()
