@@ -40,7 +40,7 @@ Horizon = Annotated[
 Draws = Annotated[int | None, typer.Option(help="How many paths. [default: the model's, or 4000]")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Folder = Annotated[Path, typer.Option("--out", help="The folder to write to.")]
-Report = Annotated[bool, typer.Option(help="Whether to write report.html.")]
+Report = Annotated[bool, typer.Option(help="Whether to write the HTML report.")]
 OUT = Path("out")
 
 # The key of the model file that each option stands for.

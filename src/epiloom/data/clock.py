@@ -36,6 +36,11 @@ class Clock:
 
     zero: float | None = None
 
+    @classmethod
+    def of_data(cls, dated: bool) -> "Clock":
+        """For times as a table gives them: days since 1970, or its own numbers."""
+        return cls(0.0 if dated else None)
+
     def labels(self, times: ArrayLike) -> np.ndarray:
         """Times as users see them: dates where there are any."""
         if self.zero is None:
@@ -51,7 +56,7 @@ class Clock:
 
 def as_labels(days: ArrayLike, dated: bool) -> np.ndarray:
     """Days since 1970 as dates, and other days as they are."""
-    return Clock(0.0 if dated else None).labels(days)
+    return Clock.of_data(dated).labels(days)
 
 
 def days_in(labels: ArrayLike) -> np.ndarray:

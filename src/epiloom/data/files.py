@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from epiloom.errors import InputError
 
@@ -47,6 +46,8 @@ def write_text(text: str, path: Path) -> None:
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:
+    import pyarrow.parquet as pq  # or every command would load it
+
     with replacing(path) as scratch:
         pq.write_table(table, scratch)
 

@@ -59,7 +59,7 @@ def read_line_list(
     values, kept = {}, 0
     for name, (column, people, ages) in events.items():
         if settings.since is None:
-            opens = Clock(0.0 if dated else None).name(until - rows * period)
+            opens = Clock.of_data(dated).name(until - rows * period)
             advice = "Start earlier, or leave such events to the initial state with [data] since."
             people.refuse(column, ages >= rows, f"but counting starts after {opens}. {advice}")
         inside, levels = (ages >= 0) & (ages < rows), wanted[name].levels

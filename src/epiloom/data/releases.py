@@ -46,7 +46,7 @@ class Releases:
 
     def __init__(self, table: Table, column: str) -> None:
         self._table, (self._days, dated) = table, read_times(table, column)
-        self._name = Clock(0.0 if dated else None).name
+        self._name = Clock.of_data(dated).name
         self.days, self._sizes = np.unique(self._days, return_counts=True)
 
     def day_for(self, one: Round) -> float:

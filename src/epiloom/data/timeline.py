@@ -239,7 +239,7 @@ def timeline_of_data(
 ) -> Timeline:
     """The timeline that meets each value of `series` with its own window."""
     times, given, gap = series.times, series.given, _regular_gap(series.times)
-    raw_clock = Clock(0.0 if series.dated else None)
+    raw_clock = Clock.of_data(series.dated)
     periods = {name: _period(stream, gap) for name, stream in streams.items()}
     _require_clear_periods(series, streams, raw_clock)
     first = (

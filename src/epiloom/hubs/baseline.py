@@ -47,7 +47,7 @@ def flat_forecasts(
     """Its quantiles for some tasks. For targets forecast `from_zero`, horizon 0 was not known."""
     references, ends = days_in(tasks[REFERENCE]), days_in(tasks[END])
     quantiles = np.full((len(tasks), len(levels)), np.nan)
-    for cell, _, rows in by_cell(tasks, REFERENCE):
+    for cell, rows in by_cell(tasks, REFERENCE):
         if history := known_in(reference := references[rows[0]]).get(cell):
             kept = history.times < reference + (
                 -TOLERANCE if cell.target in from_zero else TOLERANCE

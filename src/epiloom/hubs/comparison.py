@@ -55,7 +55,7 @@ def _beside_baseline(
 def _with_totals_marked(tasks: pd.DataFrame, truth: Truth, notes: list[str]) -> pd.DataFrame:
     totals, over = totals_in(truth), np.full(len(tasks), "", object)
     named = names_of(tasks)
-    for cell, _, own in by_cell(named):
+    for cell, own in by_cell(named):
         over[own] = " ".join(sorted(totals.get(cell, ())))
     if len(set(over)) > 1:
         first = described(named.loc[over != "", over[over != ""][0].split()].iloc[0])

@@ -63,20 +63,20 @@ def cells_of(
     return {Cell.of(target, k): History(times[~np.isnan(x)], x[~np.isnan(x)]) for k, x in columns}
 
 
-def by_cell(forecasts: pd.DataFrame, *more: str) -> Iterator[tuple[Cell, tuple, np.ndarray]]:
-    """Each cell, with its values of some `more` columns, and the positions of its rows."""
+def by_cell(forecasts: pd.DataFrame, *more: str) -> Iterator[tuple[Cell, np.ndarray]]:
+    """Each cell and the positions of its rows, apart for each value of some `more` columns."""
     columns = place_columns(forecasts)
     groups = forecasts.groupby([TARGET, *columns, *more], dropna=False, sort=False).indices
     for key, rows in groups.items():
         target, *rest = key if isinstance(key, tuple) else [key]
         labels = dict(zip(columns, rest, strict=False))
-        yield Cell.of(target, labels), tuple(rest[len(columns) :]), rows
+        yield Cell.of(target, labels), rows
 
 
 def outcomes(forecasts: pd.DataFrame, truth: Truth) -> np.ndarray:
     """For each row, or NaN."""
     found, ends = np.full(len(forecasts), np.nan), days_in(forecasts[END])
-    for cell, _, rows in by_cell(forecasts):
+    for cell, rows in by_cell(forecasts):
         if cell in truth:
             found[rows] = truth[cell].at(ends[rows])
     return found
@@ -106,7 +106,7 @@ def totals_in(truth: Truth) -> dict[Cell, list[str]]:
 def finer_than(forecasts: pd.DataFrame, truth: Truth) -> tuple[float, float] | None:
     """The days between rows of the truth and between horizons, if the first are the fewer."""
     targets = forecasts.drop_duplicates([TARGET, REFERENCE, END])
-    for cell, _, rows in by_cell(targets, REFERENCE) if HORIZON in targets else ():
+    for cell, rows in by_cell(targets, REFERENCE) if HORIZON in targets else ():
         steps = np.ptp(pd.to_numeric(targets[HORIZON], errors="coerce").to_numpy()[rows])
         if steps > 0 and cell in truth and (gaps := np.diff(truth[cell].times)).size:
             spacing = np.ptp(days_in(targets[END])[rows]) / steps

@@ -50,10 +50,10 @@ def replay(forecasts: pd.DataFrame, truth: Truth) -> Figure:
         rows[ID].to_numpy(),
         rows[VALUE].to_numpy(),
     )
-    cells = sorted(by_cell(rows), key=lambda one: -values[one[2]].mean())
+    cells = sorted(by_cell(rows), key=lambda one: -values[one[1]].mean())
     since = ends.min() - 3 * max(np.ptp(ends[references == references.min()]), 1)
     figure, panels = panels_for(len(cells))
-    for panel, (cell, _, own) in zip(panels, cells, strict=False):
+    for panel, (cell, own) in zip(panels, cells, strict=False):
         for reference in np.unique(references[own]):
             one = own[references[own] == reference]
             at = {level: values[one[levels[one] == level]] for level in np.unique(levels[one])}

@@ -1,5 +1,6 @@
 """A backtest's table as a model reads it: its rounds, and the rows and times of each."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ class Archive:
         self.places = sorted(
             set(self.table.text(model.data.columns.get(each, each)) if each else ())
         )
-        self.clock = Clock(0.0 if self.dated else None)
+        self.clock = Clock.of_data(self.dated)
 
     def _edition(self, table: Table, day: float | None) -> Edition:
         data, name = self.model.data, self._target
@@ -67,7 +68,7 @@ class Archive:
         blank = name not in data.files and table.blanks(data.columns.get(column, column))
         return Edition(table, day, np.unique(times[inside]), np.unique(times[inside > blank]))
 
-    @property
+    @cached_property
     def newest(self) -> Edition:
         if not self.releases:
             return self._edition(self.table, None)
