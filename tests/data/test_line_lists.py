@@ -28,13 +28,13 @@ def test_blanks_are_events_that_did_not_happen_and_days_without_any_count_as_zer
     )
     assert list(series.values["cases"]) == [2, 0, 1, 0]
     assert series.times[0] == np.datetime64("2025-01-03").astype(float)
-    assert series.account.startswith("3 of 3 events in 5 of 5 rows")
+    assert "5 of 5 rows of the line list the data, and counted 3 of their 3" in series.account[0]
 
 
 def test_since_leaves_earlier_events_out_and_says_so():
     series = read(frame(cases=[1, 4, 5]), since=3, until=5)
     assert list(series.values["cases"]) == [0, 1, 1]
-    assert series.account.startswith("2 of 3 events")
+    assert "counted 2 of their 3 events" in series.account[0]
 
 
 @pytest.mark.parametrize(
@@ -51,3 +51,13 @@ def test_since_leaves_earlier_events_out_and_says_so():
 )
 def test_a_line_list_that_could_be_misread_is_refused(settings, words):
     assert words in refusal(read, frame(cases=[2, 5]), **settings)
+
+
+def test_one_column_of_events_shows_the_order_of_day_and_month_for_the_others():
+    model = arrivals(
+        flows={"in_arrival": {"to": "X", "rate": 1}, "in_exit": {"from": "X", "rate": 1}},
+        observations={x: {"flow": f"in_{x}", "noise": "poisson"} for x in ("arrival", "exit")},
+        data={"line_list": True, "until": "2025-02-03"},
+    )
+    data = frame(arrival=["31/01/2025", "01/02/2025"], exit=["", "03/02/2025"])
+    assert list(observe(model, data).series.values["exit"]) == [0, 0, 0, 1]

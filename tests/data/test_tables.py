@@ -1,12 +1,16 @@
 """Reading counts: untidy files give the clean file's result, or a message that names the cause."""
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import arrivals, frame, refusal
 
 from epiloom.api.inputs import observe
-from epiloom.data.files import replacing, write_csv
+from epiloom.data.sources import read_table
 
 CLEAN = "date,cases\n2025-01-04,12\n2025-01-11,\n2025-01-18,0\n"
 DATES = pd.to_datetime(["2025-01-04", "2025-01-11", "2025-01-18"])
@@ -45,6 +49,16 @@ def assert_clean(cases):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("11,", "11,NA").replace("12", "12.0"),
         CLEAN.replace("4,", "4 00:00:00,").replace("8,", "8T23:00:00-05:00,"),
+        CLEAN.encode("utf-16"),
+        (CLEAN + "Quelle: Thüringen\n").encode("cp1252"),
+        CLEAN.replace(",", "|"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Cases, by week, in 2025\n\n" + CLEAN,
+        "Date,2025-02-01\nSource,The county\n" + CLEAN,
+        CLEAN.replace("cases\n", "cases\nyyyy-mm-dd,people\n"),
+        CLEAN + "Total,12\n\nSource: the county, by week, 2025\n",
+        CLEAN.replace("2025-01-18", "date,cases\n2025-01-18"),
+        CLEAN.replace("date", "Week Ending Date"),
         '"cases","note","date"\n0,"a, b",2025-01-18\n"12",,2025-01-04\n,"x\ny",2025-01-11',
     ],
 )
@@ -56,12 +70,14 @@ def test_frames_and_parquet_read_as_the_clean_file(tmp_path):
     data = frame(date=DATES, cases=pd.array([12, None, 0], "Int64"))
     data.to_parquet(tmp_path / "counts.parquet")
     zoned = data.assign(date=DATES.tz_localize("Asia/Tokyo"))
-    for source in [data, data.set_index("date"), zoned, tmp_path / "counts.parquet"]:
+    indexed = data.set_index("date"), data.set_index(DATES).drop(columns="date")
+    weeks = data.assign(date=DATES.to_period("W-SAT"))
+    for source in [data, *indexed, zoned, weeks, pl.from_pandas(data), tmp_path / "counts.parquet"]:
         assert_clean(observe(arrivals(), source).dataset["cases"])
 
 
 def test_data_settings_pick_and_rename_columns_and_filter_rows(read):
-    text = "week,state,n\n2024-12-28,06,1\n2025-01-04,06,12\n2025-01-04,6,99\n2025-01-11,06,\n"
+    text = "week,state,n\n2024-12-28,06,1\n2025-01-04,06,12\n2025-01-04,60,99\n2025-01-11,06,\n"
     settings = {
         "time": "week",
         "columns": {"cases": "n"},
@@ -84,16 +100,21 @@ def test_levels_are_text_and_an_absent_cell_is_missing(read):
         (CLEAN.replace("12", "inf"), "line 2: cases is 'inf', which is not a plain number"),
         (CLEAN.replace("12", "<5"), "line 2: cases is '<5', which is not a plain number"),
         (CLEAN.replace("12", "1.5"), "line 2: cases is '1.5', but this noise needs whole counts"),
-        (CLEAN.replace("12", "1,200"), "line 2: has 3 cells, but the first line has 2"),
-        (CLEAN.replace("2025-01-11", "01/11/2025"), "line 3: date is '01/11/2025', which is not"),
+        (CLEAN.replace("12", "1,200"), "line 2: has 3 cells, but line 1 has 2"),
+        (
+            CLEAN.replace("01-04", "01-32"),
+            "line 2: date is '2025-01-32', but the column is read as",
+        ),
+        (CLEAN.replace("2025-01-04", "unknown"), "line 2: date is 'unknown'"),
+        (CLEAN.replace("12", '"12'), "Look for a stray quotation mark"),
+        (CLEAN.replace(",", " "), 'Give separator = " ", or another, under [data]'),
         (CLEAN.replace("2025-01-11,", ",3"), "line 3: date is '', but every row needs a time"),
         (CLEAN + "2025-01-04,3\n", "line 5: gives cases for the same time as line 2"),
         (CLEAN.replace("cases", "caes"), "unknown column 'cases'. Did you mean 'caes'?"),
-        (CLEAN.replace("date", "week"), "has no column named date, day or time"),
+        (CLEAN.replace("date", "when"), "has no column named date, day or time"),
         ("date,cases,cases\n2025-01-04,1,2\n", "has two columns named 'cases'"),
         ("date,cases\n", "has no rows"),
-        ("", "is not a table"),
-        (CLEAN.encode("utf-16"), "is not UTF-8 text"),
+        ("", "is empty"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_line(read, text, message):
@@ -105,32 +126,118 @@ def test_rows_that_repeat_a_time_name_the_column_that_tells_them_apart(read):
 
 
 def test_an_unknown_level_or_filter_value_is_refused(read):
-    text = "day,place,cases\n1,01,5\n2,1,3\n"
-    assert "line 3: unknown level of place '1'" in refusal(read, text, **BY_PLACE)
+    text = "day,place,cases\n1,01,5\n2,10,3\n"
+    assert "line 3: unknown level of place '10'" in refusal(read, text, **BY_PLACE)
     assert "unknown value '02'" in refusal(read, text, data={"where": {"place": "02"}})
 
 
-def test_labels_that_a_spreadsheet_would_run_are_escaped_and_codes_are_not(tmp_path):
-    write_csv(frame(label=["=1+1", "@x", "-a", "06", "+65"], n=-1.0), tmp_path / "out.csv")
-    expected = ["label,n", "'=1+1,-1", "'@x,-1", "'-a,-1", "06,-1", "+65,-1"]
-    assert (tmp_path / "out.csv").read_text().splitlines() == expected
+def test_a_level_is_known_in_any_case_and_without_its_leading_zeros(read):
+    cases = read("day,place,cases\n1,na ,5\n1,1,3\n2,01,4\n", **BY_PLACE)
+    assert cases.to_pandas().fillna(-1).to_dict("list") == {"01": [3, 4], "NA": [5, -1]}
+    twins = BY_PLACE | {"strata": {"place": {"levels": ["a", "A", "01", "001"]}}}
+    cases = read("day,place,cases\n1,A,5\n2,001,3\n", **twins)
+    assert cases.fillna(0).values.tolist() == [[0, 5, 0, 0], [0, 0, 0, 3]]
+    assert "unknown level of place '1'" in refusal(read, "day,place,cases\n1,1,5\n", **twins)
 
 
-def test_extreme_numbers_are_written_as_they_are(tmp_path):
-    numbers = frame(a=[1e300, 2.0**63], b=[-np.inf, 0], c=[9e15, np.nan], d=[1 + 1e-12, 1e-300])
-    write_csv(numbers, tmp_path / "out.csv")
-    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv"), numbers, rtol=1e-14)
+MARKS = [(",", "."), (".", ","), (" ", ","), ("", ","), ("", "."), ("'", ".")]
+NUMBERS = {"observations": {"cases": {"flow": "arrival", "noise": "normal", "sd": 1}}}
 
 
-def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    path = tmp_path / "kept.txt"
-    path.write_text("old")
+def numbered(separator, *cells, beside=None):
+    rows = [[day, f'"{x}"', f'"{beside}"'] for day, x in enumerate(cells, 1)]
+    return "".join(separator.join(map(str, x)) + "\n" for x in [["day", "cases", "x"], *rows])
 
-    def interrupted():
-        with replacing(path) as scratch:
-            scratch.write_text("half")
-            raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        interrupted()
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (numbered(";", "1,5", "1234"), [1.5, 1234]),
+        (numbered(";", "1.234,5", "1.200"), [1234.5, 1200]),
+        (numbered(";", "0,125", "1,200"), [0.125, 1.2]),
+        (numbered(";", "1.200", "71", beside="2,5"), [1200, 71]),
+        (numbered(";", "1.200", "71", beside="2.5"), [1.2, 71]),
+        (numbered(";", "1\u00a0234,5", "\u22127"), [1234.5, -7]),
+        (numbered("\t", "1'234.5", "1e3"), [1234.5, 1000]),
+        (numbered("\t", "1.234", "2.500"), [1.234, 2.5]),
+        (numbered(",", "1,200", "71"), [1200, 71]),
+        (numbered(",", "12,34,567", "1.234"), [1234567, 1.234]),
+        (numbered(",", "1.234", "71"), [1.234, 71]),
+    ],
+)
+def test_numbers_are_read_with_the_marks_that_the_table_shows(read, text, expected):
+    assert read(text, **NUMBERS).values.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        numbered(";", "1.200", "71"),
+        numbered("\t", "1.200", "71"),
+        numbered(",", "1.200", "71", beside="2,5"),
+    ],
+)
+def test_a_mark_that_may_stand_for_either_needs_the_setting(read, text):
+    message = "line 2: cases is '1.200', which may be 1.2 or 1200. Give decimal ="
+    assert message in refusal(read, text, **NUMBERS)
+    assert read(text, **NUMBERS, data={"decimal": ","})[0] == 1200
+    assert read(text, **NUMBERS, data={"decimal": "."})[0] == 1.2
+
+
+@given(st.lists(st.decimals(0, 10**7, places=2), min_size=2, max_size=5), st.sampled_from(MARKS))
+def test_any_numbers_survive_any_usual_marks(values, marks):
+    cells = [f"{x:,}".translate(str.maketrans({",": marks[0], ".": marks[1]})) for x in values]
+    table = read_table(frame(x=cells))
+    assert table.numbers("x").tolist() == list(map(float, values))
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbooks_data_are_found_among_its_sheets_and_below_its_titles(tmp_path):
+    rows = [[None, "Date", "Cases"], *zip([None] * 3, DATES, [12, None, 0], strict=True)]
+    notes = [["Field", "Meaning"], ["date", "The week's end"], ["cases", "Confirmed"]]
+    titled = [["Weekly report"], [], *rows, [None, "Total", 12]]
+    observed = observe(arrivals(), workbook(tmp_path / "a.XLSX", notes=notes, data=titled))
+    assert_clean(observed.dataset["cases"])
+    assert "Read the sheet data, and not notes." in observed.series.account
+
+    path = workbook(tmp_path / "b.xlsx", old=[rows[0], [None, DATES[0], "#DIV/0!"]], new=rows)
+    assert 'several sheets that would do: old, new. Give sheet = "old"' in refusal(
+        observe, arrivals(), path
+    )
+    assert_clean(observe(arrivals(data={"sheet": "new"}), path).dataset["cases"])
+    message = refusal(observe, arrivals(data={"sheet": "old"}), path)
+    assert "row 2: cases is '#DIV/0!'" in message
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.rds", "a.csv"])
+def test_a_damaged_file_is_refused_by_name(tmp_path, name):
+    (tmp_path / name).write_bytes(np.random.default_rng(0).bytes(500))
+    assert name in refusal(observe, arrivals(), tmp_path / name)
+
+
+def test_the_account_says_all_that_was_left_out(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text(
+        "Report\n\nweek;area;cases;rate\n2025-W01;x;5;0,5\n2025-W01;y;1;0,1\n2025-W02;x;6;0,6\n"
+        "2025-W03;x;7;0,7\nTotal;;19;\n"
+    )
+    model = arrivals(data={"where": {"area": "x"}, "until": "2025-01-12"})
+    assert observe(model, path).series.account == (
+        f"Read 2 of 5 rows of {path}. The column week holds ISO weeks, each dated by its Sunday.",
+        "Its cells stand between semicolons.",
+        "Left out 1 line above the table.",
+        "Left out 1 line (8): units, notes or totals, with no time.",
+        "Left out 1 line (5): area is not 'x'.",
+        "Left out 1 line (7): outside since and until.",
+        "Did not use the columns rate.",
+    )

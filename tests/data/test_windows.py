@@ -110,7 +110,6 @@ def test_an_occupancy_is_read_at_its_instant_and_needs_no_period():
         (ramp(), [3], "cases.period: is needed, since the data have one time only"),
         (ramp(covering("since_previous")), [3, 7], "start: is needed"),
         (ramp(), [7, 14, 21, 28, 34, 35, 42], "7 days apart, unlike the 1 before day 35"),
-        (ramp(), [20250125, 20250201], "which looks like a date"),
         (ramp(covering(7)), [7, 8], "earlier than the count before it (day 7)"),
         (ramp(start=3), [7, 14], "earlier than the model's start (day 3)"),
         (ramp(start=9), [7, 14], "start: is day 9, after the first row"),

@@ -17,7 +17,7 @@ import epiloom
 from epiloom.api.backtests import jobs
 from epiloom.api.backtests.plans import Planner
 from epiloom.data.releases import Round
-from epiloom.data.tables import read_table
+from epiloom.data.sources import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from epiloom.api.derived import by_epidemic
-from epiloom.api.inputs import Observed, observe, require_model
+from epiloom.api.inputs import Observed, observe, require_model, table_for
 from epiloom.api.labels import Labels
 from epiloom.api.mixture import in_variant, variants_of
-from epiloom.data.tables import Source, read_table
+from epiloom.data.sources import Source
 from epiloom.data.timeline import regular_timeline
 from epiloom.dynamics.derived import growth_rate, reproduction_number
 from epiloom.dynamics.prepare import prepare
@@ -72,8 +72,9 @@ def describe_data(observed: Observed) -> list[str]:
     """How the data were read, a sentence at a time."""
     timeline, name_of = observed.timeline, observed.timeline.clock.name
     lines = [
-        f"Data: {observed.series.account}, from {name_of(timeline.times[0])} to "
-        f"{name_of(timeline.times[-1])}. The model starts at {name_of(timeline.start)}."
+        *observed.series.account,
+        f"The data run from {name_of(timeline.times[0])} to {name_of(timeline.times[-1])}, and the "
+        f"model starts at {name_of(timeline.start)}.",
     ]
     for name, values in observed.series.values.items():
         period, blank = timeline.period(name), int(np.isnan(values).sum())
@@ -88,6 +89,10 @@ def describe_data(observed: Observed) -> list[str]:
         lines.append(
             f"{name}: {values.size - blank} values, {blank} blank. Each {meaning} at its own time."
         )
+        seen = observed.dataset[name].notnull()
+        for axis in seen.dims[1:]:
+            if len(unseen := seen[axis].values[~seen.any({*seen.dims} - {axis}).values]):
+                lines.append(f"It has no value for the {axis} {listing(unseen)}.")
     return lines
 
 
@@ -192,7 +197,7 @@ def check(model: Model, data: Source | None = None) -> Checked:
     require_model(model)
     if not model.variants:
         return _check_one(model, data)
-    table, parts = None if data is None else read_table(data), {}
+    table, parts = None if data is None else table_for(model, data), {}
     for name, variant in variants_of(model).items():
         with in_variant(name):
             parts[name] = _check_one(variant, table)

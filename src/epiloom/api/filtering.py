@@ -2,7 +2,7 @@
 
 from epiloom.api.filter_result import FilterResult
 from epiloom.api.tasks import task_of
-from epiloom.data.tables import Source
+from epiloom.data.sources import Source
 from epiloom.errors import warn_of
 from epiloom.filtering.run import Run
 from epiloom.model.model import Model

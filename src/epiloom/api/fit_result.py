@@ -14,7 +14,7 @@ import xarray as xr
 from epiloom.api.fit_events import UNDETECTED, times_table
 from epiloom.api.inputs import Observed
 from epiloom.data.series import Series
-from epiloom.data.tables import Source
+from epiloom.data.sources import Source
 from epiloom.errors import InputError
 from epiloom.inference.posterior import Posterior
 from epiloom.inference.verdict import Verdict

@@ -13,12 +13,12 @@ from epiloom.api.filter_result import smoothing_of
 from epiloom.api.fit_arrays import groups_of
 from epiloom.api.fit_doubts import error_of, require_room_in_delays, verdict_on
 from epiloom.api.fit_result import Fit, Origin
-from epiloom.api.inputs import Observed, require_model
+from epiloom.api.inputs import Observed, require_model, table_for
 from epiloom.api.mixture import ALONE, Mixture, fits_in, in_variant, observe_variants, of_variant
 from epiloom.api.storage import description_of
 from epiloom.api.tasks import task_of_model
 from epiloom.api.updating import Update, joined, update_from
-from epiloom.data.tables import Source, read_table
+from epiloom.data.sources import Source
 from epiloom.dynamics.derived import fingerprint
 from epiloom.errors import InputError, warn_of
 from epiloom.inference import engines
@@ -153,7 +153,7 @@ def fit(
     require_model(model)
     model, fits = _with_settings(model, method, filter), {}
     before = {} if earlier is None else fits_in("earlier", earlier)
-    variants = observe_variants(model, read_table(data))
+    variants = observe_variants(model, table_for(model, data))
     if before and before.keys() != variants.keys():
         raise InputError("the earlier fit", "has other variants. Fit this model afresh.")
     for name, observed in variants.items():

@@ -12,10 +12,14 @@ import xarray as xr
 
 from epiloom.api.labels import Labels
 from epiloom.data.clock import as_days, as_moments
+from epiloom.data.dates import read_times
 from epiloom.data.line_lists import read_line_list
-from epiloom.data.series import Series, Wanted, read_series, read_times
-from epiloom.data.tables import Source, read_table
+from epiloom.data.series import Series, read_data, read_series
+from epiloom.data.shapes import Wanted
+from epiloom.data.sources import Source
+from epiloom.data.tables import Table
 from epiloom.data.timeline import Reporting, Timeline, timeline_of_data
+from epiloom.data.totals import looks_cumulative
 from epiloom.data.vintages import Release, known_by, read_releases, reported_shares
 from epiloom.data.weekdays import weekday_factors
 from epiloom.dynamics.schedule import Schedule, reporting
@@ -77,6 +81,14 @@ class Observed:
                     f"covering {gap:g}, as the rows do. Say which is meant: give "
                     f'observations.{name} a period, in days or as "since_previous".'
                 )
+        for name in (x for x in self.series.values if x not in self.model.data.cumulative):
+            if self.timeline.streams[name].accumulates and looks_cumulative(
+                self.series.values[name]
+            ):
+                doubts.append(
+                    f"{name} never falls, so it may be a running total, yet each value is read as "
+                    "new events. If it is one, list it as cumulative under [data]."
+                )
         return tuple(doubts)
 
     def by_step(self, schedule: Schedule) -> dict[str, np.ndarray]:
@@ -103,11 +115,14 @@ def _taken_from_data(observed: Observed, wanted: Mapping[str, Wanted]) -> dict[s
     for name, seen in model.observations.items():
         place, late = f"observations.{name}", seen.reported
         if isinstance(late, Vintages):
-            table = read_table(late.vintages)
+            settings = model.data.model_copy(update={"sheet": None})
+            table = read_data(late.vintages, settings, {name: wanted[name]})
             if late.until is not None:
                 days, dated = read_times(table, late.release)
                 table = table.keep(days <= as_days(f"{place}.reported.until", late.until, dated))
-            releases = read_releases(table, late.release, model.data, wanted[name], series.dated)
+            releases = read_releases(
+                table, late.release, settings, name, wanted[name], series.dated
+            )
             releases = known_by(f"{place}.reported", Release.of(series, name), releases)
             spacing = observed.timeline.spacing(name, None)
             shares = reported_shares(f"{place}.reported", releases, spacing, late.rows)
@@ -153,6 +168,27 @@ def in_its_place(model: Model) -> Model:
     return model.set({f"parameters.{k}": x[places[0]] for k, x in settings.parameters.items()})
 
 
+def wanted_by(model: Model) -> dict[str, Wanted]:
+    structure = model.resolved.structure
+    return {
+        stream.name: Wanted(
+            column=seen.column or stream.name,
+            levels={axis: structure.levels[axis] for axis in seen.per},
+            kind="amount"
+            if (seen.noise, stream.noise.support) == ("exact", "real")
+            else stream.noise.support,
+            period=seen.period,
+            start=model.start,
+        )
+        for stream, seen in zip(structure.streams, model.observations.values(), strict=True)
+    }
+
+
+def table_for(model: Model, data: Source) -> Table:
+    """Read once, for all of a model's variants or rounds."""
+    return read_data(data, model.data, wanted_by(model))
+
+
 def observe(model: Model, data: Source) -> Observed:
     """Read what a model observes from a path or a frame."""
     require_model(model)
@@ -161,19 +197,8 @@ def observe(model: Model, data: Source) -> Observed:
         if seen.noise == "exact" and model.dynamics == "sde":
             problem = "a diffusion never meets a count exactly. Use poisson, or other dynamics."
             raise InputError(f"observations.{name}.noise", problem)
-    structure = model.resolved.structure
-    wanted = {
-        stream.name: Wanted(
-            column=seen.column or stream.name,
-            levels={axis: structure.levels[axis] for axis in seen.per},
-            kind="amount"
-            if (seen.noise, stream.noise.support) == ("exact", "real")
-            else stream.noise.support,
-            blank=model.data.blank.get(stream.name),
-        )
-        for stream, seen in zip(structure.streams, model.observations.values(), strict=True)
-    }
-    given = read_table(data), model.data, wanted
+    wanted = wanted_by(model)
+    given = read_data(data, model.data, wanted), model.data, wanted
     if model.data.line_list:
         observed = Observed(model, read_line_list(*given, _common_period(model), model.start))
     else:

@@ -12,7 +12,7 @@ from jax import Array
 
 from epiloom.api.inputs import require_model
 from epiloom.api.tasks import chosen_filter, task_of
-from epiloom.data.tables import Source
+from epiloom.data.sources import Source
 from epiloom.dynamics.derived import completed, without_stale
 from epiloom.errors import InputError, require_known
 from epiloom.filtering.run import swept

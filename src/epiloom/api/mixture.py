@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from epiloom.api.fit_result import Fit
 from epiloom.api.inputs import Observed, in_its_place, observe, require_instance
-from epiloom.data.tables import Source, Table
+from epiloom.data.sources import Source
+from epiloom.data.tables import Table
 from epiloom.errors import InputError
 from epiloom.model.model import Model
 

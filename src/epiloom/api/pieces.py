@@ -10,7 +10,7 @@ import xarray as xr
 from epiloom.api.inputs import observe, require_model
 from epiloom.api.labels import Labels
 from epiloom.api.tasks import chosen_filter
-from epiloom.data.tables import Source
+from epiloom.data.sources import Source
 from epiloom.data.timeline import regular_timeline
 from epiloom.dynamics.prepare import prepare
 from epiloom.dynamics.schedule import Step, reporting

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from epiloom.data.series import DataSettings
+from epiloom.data.settings import DataSettings
 from epiloom.errors import require_known
 from epiloom.hubs.baseline import KnownIn
 from epiloom.hubs.columns import (

@@ -7,8 +7,10 @@ import pandas as pd
 
 from epiloom.api.score_result import Scores
 from epiloom.data.releases import AS_OF, Releases, Rounds, read_rounds
-from epiloom.data.series import DataSettings
-from epiloom.data.tables import Source, read_table
+from epiloom.data.settings import DataSettings
+from epiloom.data.sources import Source, read_table
+from epiloom.data.tables import Table
+from epiloom.data.timed import TIME_COLUMNS
 from epiloom.errors import InputError, listing, require_known, warn_of
 from epiloom.hubs.baseline import KnownIn
 from epiloom.hubs.columns import (
@@ -22,10 +24,15 @@ from epiloom.hubs.submissions import read_forecasts
 from epiloom.hubs.truth import Truth, finer_than, read_truth
 
 
+def _read(truth: Source, forecasts: pd.DataFrame, settings: DataSettings) -> Table:
+    names = [*forecasts.columns, *forecasts[TARGET].unique(), *TIME_COLUMNS, *settings.time]
+    return read_table(truth, settings, "data", [*map(settings.name_in_file, names)])
+
+
 def _releases(
     vintages: Source, rounds: Rounds, forecasts: pd.DataFrame, settings: DataSettings
 ) -> KnownIn:
-    releases = Releases(read_table(vintages), AS_OF)
+    releases = Releases(_read(vintages, forecasts, settings), AS_OF)
     listed = {x.reference: x for x in read_rounds(rounds, forecasts[END].dtype.kind == "M")}
     cells = forecasts.drop_duplicates([TARGET, *place_columns(forecasts)])
 
@@ -76,7 +83,7 @@ def score(
     if target is not None:
         require_known("target", "target", [target], rows[TARGET].unique())
         rows = rows[rows[TARGET] == target]
-    known = read_truth(read_table(truth), rows, settings)
+    known = read_truth(_read(truth, rows, settings), rows, settings)
     if gaps := finer_than(rows, known):
         problem = "The truth has a row every {:g} d, and the forecasts a horizon every {:g} d."
         warn_of([f"{problem.format(*gaps)} Each is scored against one row: sum counts first."])

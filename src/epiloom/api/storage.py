@@ -81,7 +81,8 @@ def _with_code(saved: Any, given: Any, place: str) -> Any:
 
 def _fit_from(tree: xr.DataTree, given: Model | None) -> Fit:
     about = json.loads(tree.attrs["about"])
-    groups = {name: group.to_dataset() for name, group in tree.children.items()}
+    # A tree's own load skips any variable that has the name of its group.
+    groups = {name: group.to_dataset().load() for name, group in tree.children.items()}
     times = groups["observed_data"]["time"].values
     dated, days = times.dtype.kind == "M", days_in(times)
     has_code, model = json.dumps(_CODE) in json.dumps(about["model"]), None
@@ -93,7 +94,7 @@ def _fit_from(tree: xr.DataTree, given: Model | None) -> Fit:
         filter=about["filter"] and as_filter(about["filter"]),
         revised=tuple(about["revised"]),
         groups=groups,
-        series=Series(days, dated, arrays_of(groups["observed_data"]), about["data"]),
+        series=Series(days, dated, arrays_of(groups["observed_data"]), tuple(about["data"])),
         _model=model,
     )
     if model and has_code:
@@ -122,7 +123,7 @@ def load_fit(path: str | os.PathLike[str], model: Model | None = None) -> Any:
     try:
         with xr.open_datatree(place, engine="h5netcdf") as tree:
             if tree.attrs["epiloom_format"] <= FORMAT_VERSION:
-                return (_mixture_from if "weights" in tree.attrs else _fit_from)(tree.load(), model)
+                return (_mixture_from if "weights" in tree.attrs else _fit_from)(tree, model)
     except InputError:
         raise
     except (OSError, KeyError, ValueError) as error:

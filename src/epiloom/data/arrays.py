@@ -6,24 +6,26 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from epiloom.data.tables import Source, Table, read_cells, read_table
-from epiloom.errors import InputError, require_known
+from epiloom.data.cells import as_number, as_text, positions_among
+from epiloom.data.sources import Source, read_cells, read_table
+from epiloom.data.tables import Table
+from epiloom.errors import InputError, unknown
 
 
 def _positions(path: Path | str, labels: list[str], levels: Sequence[str]) -> list[int]:
     counted = np.arange(len(levels))
-    if np.array_equal(pd.to_numeric(labels, errors="coerce"), counted):
+    if np.array_equal([as_number(x.replace(",", "."), ".") for x in labels], counted):
         numbers = pd.to_numeric(list(levels), errors="coerce")
         if np.isnan(numbers).all() or np.array_equal(numbers, counted):
             return counted.tolist()  # rows that are only numbered from 0 are in the levels' order
-    require_known(str(path), "level", labels, levels)
-    position = {label: index for index, label in enumerate(labels)}
-    for level in levels:
-        if level not in position:
-            raise InputError(str(path), f"has nothing for the level {level!r}. Add it.")
+    found = positions_among(levels, labels)
+    for label in (label for label, index in zip(labels, found, strict=True) if index < 0):
+        raise unknown(str(path), "level", label, levels)
+    for index in np.setdiff1d(counted, found):
+        raise InputError(str(path), f"has nothing for the level {levels[index]!r}. Add it.")
     if len(labels) > len(levels):
         raise InputError(str(path), "gives a level twice. Keep one.")
-    return [position[level] for level in levels]
+    return np.argsort(found).tolist()
 
 
 def _complete(table: Table, columns: Sequence[str]) -> np.ndarray:
@@ -43,7 +45,7 @@ def read_labels(path: Source) -> list[str]:
 
 def read_columns(path: Source, levels: Sequence[str], columns: Sequence[str]) -> np.ndarray:
     """Some columns of a table whose first holds the levels, with a row for each level."""
-    table = read_table(path)
+    table = read_table(path, names=columns)
     return _complete(
         table.keep(_positions(table.name, list(table.text(table.header[0])), levels)), columns
     )
@@ -65,7 +67,7 @@ def read_array(path: Path, levels: Sequence[Sequence[str]]) -> np.ndarray:
     first, columns = table.header[0], list(table.header)
     shape, needed = table.cells.shape, tuple(map(len, levels))
     if len(levels) == 1 and shape[1] == 2:
-        has_header = not table.cells[0, 1].lstrip(" +-.")[:1].isdigit()
+        has_header = not as_text(table.cells[0, 1]).lstrip("+-.")[:1].isdigit()
         table, columns = table.keep(slice(has_header, None)), columns[1:]
         table = table.keep(_positions(path, list(table.text(first)), levels[0]))
     elif len(levels) != 2:
@@ -73,7 +75,7 @@ def read_array(path: Path, levels: Sequence[Sequence[str]]) -> np.ndarray:
             str(path), "a file can hold a matrix, or a vector as a label and a value on each line."
         )
     elif shape == (needed[0] + 1, needed[1] + 1):
-        labels = [label.strip() for label in table.cells[0, 1:]]
+        labels = list(map(as_text, table.cells[0, 1:]))
         columns = [columns[1 + index] for index in _positions(path, labels, levels[1])]
         table = table.keep(slice(1, None))
         table = table.keep(_positions(path, list(table.text(first)), levels[0]))
@@ -98,12 +100,12 @@ def _by_cell(table: Table, labels: Mapping[str, Sequence[str]], column: str) -> 
 
 def read_long(path: Source, labels: Mapping[str, Sequence[str]], column: str) -> np.ndarray:
     """A column of a table that has a row for each cell, and a column of labels for each axis."""
-    return _every_cell(read_table(path), labels, column)
+    return _every_cell(read_table(path, names=[*labels, column]), labels, column)
 
 
 def read_knots(path: Path, labels: Mapping[str, Sequence[str]]) -> np.ndarray:
     """The `value` at each `knot`, in the knots' order, for each cell."""
-    table = read_table(path)
+    table = read_table(path, names=["knot", "value"])
     order = np.argsort(_complete(table, ["knot"])[:, 0], kind="stable")
     knots = list(dict.fromkeys(table.text("knot")[order]))
     return _every_cell(table, {"knot": knots, **labels}, "value")
@@ -119,7 +121,8 @@ def _every_cell(table: Table, labels: Mapping[str, Sequence[str]], column: str) 
 
 def read_journeys(source: Source, places: Sequence[str], subset: bool) -> np.ndarray:
     """A table of `origin`, `destination` and `flow` as a matrix. An absent pair has no flow."""
-    table, ends = read_table(source), ("origin", "destination")
+    ends = "origin", "destination"
+    table = read_table(source, names=ends)
     if subset:
-        table = table.keep(np.all([np.isin(table.text(end), places) for end in ends], axis=0))
+        table = table.keep(np.all([table.among(end, places) >= 0 for end in ends], axis=0))
     return np.nan_to_num(_by_cell(table, dict.fromkeys(ends, places), "flow"))

@@ -11,6 +11,7 @@ from epiloom.errors import InputError
 Moment = float | datetime.date
 _EPOCH = datetime.date(1970, 1, 1)
 _SECONDS_A_DAY = 86_400
+MOST_STEPS = 10_000_000
 
 TOLERANCE = 1e-6
 """Days. Times closer than this are the same time."""
@@ -63,3 +64,18 @@ def days_in(labels: ArrayLike) -> np.ndarray:
     """The inverse of `as_labels`."""
     labels = np.asarray(labels)
     return (labels.astype("datetime64[D]") if labels.dtype.kind == "M" else labels).astype(float)
+
+
+def off_grid(days: np.ndarray, spacing: float) -> np.ndarray:
+    """Which of `days` are not a multiple of `spacing`."""
+    return np.abs(days - np.round(days / spacing) * spacing) > TOLERANCE
+
+
+def require_few_steps(count: float) -> None:
+    """Refuse a run that is too long, before its steps take memory."""
+    if count > MOST_STEPS:
+        raise InputError(
+            "",
+            f"the run would take {count:.3g} steps, and the limit is {MOST_STEPS:,}. Check that "
+            "times are in days; then shorten the run or lengthen the step.",
+        )

@@ -1,27 +1,44 @@
 """Reading text, and writing files so that none is ever left half-written."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import chardet
 import pandas as pd
 import pyarrow as pa
 
 from epiloom.errors import InputError
 
+MOST_BYTES = 500_000_000
 # Text that a spreadsheet would run. A signed number or a range such as "+65" or "-4" is harmless.
 _FORMULA = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
 
 
-def read_text(path: Path) -> str:
-    """The text of a UTF-8 file."""
+def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(str(path), f"cannot be read: {error.strerror}.") from None
-    except ValueError:
-        raise InputError(str(path), "is not UTF-8 text. Save it as UTF-8.") from None
+        if path.stat().st_size > MOST_BYTES:
+            problem = f"is larger than {MOST_BYTES // 10**6} MB. Keep only what is needed."
+            raise InputError(str(path), problem)
+        return path.read_bytes()
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(
+            str(path), f"cannot be read: {getattr(error, 'strerror', error)}."
+        ) from None
+
+
+def read_text(path: Path) -> str:
+    """With any line ends as newlines."""
+    data = read_bytes(path)
+    try:
+        encoding = chardet.detect(data, max_bytes=len(data) + 1)["encoding"] or "utf-8"
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except (ValueError, LookupError):
+        raise InputError(str(path), "is not text that can be read. Save it as UTF-8.") from None
 
 
 @contextmanager

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from epiloom.data.clock import TOLERANCE, Clock, Moment, as_days
-from epiloom.data.series import DataSettings, Series, Wanted, matching, read_times
+from epiloom.data.clock import TOLERANCE, Clock, Moment, as_days, off_grid, require_few_steps
+from epiloom.data.dates import read_times, spelt_alike
+from epiloom.data.grids import level_indices, require_few_counts
+from epiloom.data.series import Series
+from epiloom.data.settings import DataSettings
+from epiloom.data.shapes import Wanted
 from epiloom.data.tables import Table
-from epiloom.data.timeline import off_grid, require_few_steps
 from epiloom.errors import InputError, counted
-
-MOST_COUNTS = 100_000_000
 
 
 def read_line_list(
@@ -27,14 +28,11 @@ def read_line_list(
             "is needed, since a line list does not show when its recording ended. Give the last "
             "time at which an event would have been listed.",
         )
-    total, table, dated = (
-        len(table),
-        matching(table, settings),
-        not isinstance(settings.until, float),
-    )
+    total, dated = len(table), not isinstance(settings.until, float)
+    columns = {name: settings.name_in_file(one.column) for name, one in wanted.items()}
+    table = spelt_alike(table, list(columns.values())).matching(settings)
     until, events = as_days("data.until", settings.until, dated), {}
-    for name, one in wanted.items():
-        column = settings.columns.get(one.column, one.column)
+    for name, column in columns.items():
         people = table.keep(~table.blanks(column))
         times, has_dates = read_times(people, column) if len(people) else (np.zeros(0), dated)
         as_days("data.until", settings.until, has_dates)
@@ -63,21 +61,16 @@ def read_line_list(
             advice = "Start earlier, or leave such events to the initial state with [data] since."
             people.refuse(column, ages >= rows, f"but counting starts after {opens}. {advice}")
         inside, levels = (ages >= 0) & (ages < rows), wanted[name].levels
-        if rows * np.prod([len(x) for x in levels.values()]) > MOST_COUNTS:
-            raise InputError(
-                table.name, f"would give over {MOST_COUNTS:,} counts. Use a longer period."
-            )
+        require_few_counts(table, rows, wanted[name])
         people = people.keep(inside)
-        cells = [
-            people.indices(settings.columns.get(a, a), x, f"level of {a}")
-            for a, x in levels.items()
-        ]
+        cells = [level_indices(people, axis, wanted[name], settings) for axis in levels]
         values[name] = np.zeros((rows, *map(len, levels.values())))
         np.add.at(values[name], (rows - 1 - ages[inside].astype(int), *cells), 1)
         kept += len(people)
     listed = sum(len(people) for _, people, _ in events.values())
     account = (
-        f"{kept:,} of {counted(listed, 'event')} in {len(table):,} of {total:,} rows of the line "
-        f"list {table.name}, counted every {period:g} d"
+        f"Read {len(table):,} of {total:,} rows of the line list {table.name}, and counted "
+        f"{kept:,} of their {counted(listed, 'event')}, every {period:g} d.",
+        *table.notes,
     )
     return Series(until - period * np.arange(rows)[::-1], dated, values, account)

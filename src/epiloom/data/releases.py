@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from epiloom.data.clock import Clock
-from epiloom.data.series import read_times
-from epiloom.data.tables import Source, Table, read_table
+from epiloom.data.dates import read_times, spelt_alike
+from epiloom.data.sources import Source, is_frame, read_table
+from epiloom.data.tables import Table
 from epiloom.errors import InputError, unknown
 
 AS_OF, _REFERENCE = "as_of", "reference_date"
@@ -26,14 +27,16 @@ class Round(NamedTuple):
 
 def read_rounds(source: Rounds, dated: bool) -> list[Round]:
     """From a table of `reference_date` and perhaps `as_of`, or from a list of the first."""
-    if not isinstance(source, str | os.PathLike | pd.DataFrame | Table):
-        source = pd.DataFrame({_REFERENCE: list(source) if np.iterable(source) else [source]})
-    table = read_table(source)
-    table = replace(table, name="rounds") if isinstance(source, pd.DataFrame) else table
+    if not (isinstance(source, str | os.PathLike | Table) or is_frame(source)):
+        given: Any = source
+        source = pd.DataFrame({_REFERENCE: list(given) if np.iterable(given) else [given]})
+    table = read_table(source, names=[_REFERENCE, AS_OF])
+    table = replace(table, name="rounds") if is_frame(source) else table
     if not len(table):
         raise InputError(table.name, "lists no round.")
-    columns = []
-    for column in [_REFERENCE] + [AS_OF] * bool(table.positions(AS_OF)):
+    names, columns = [_REFERENCE] + [AS_OF] * bool(table.positions(AS_OF)), []
+    table = spelt_alike(table, names)
+    for column in names:
         times, has_dates = read_times(table, column)
         table.refuse(column, np.array([has_dates != dated]), "which is unlike the data's times.")
         columns.append(times.tolist())

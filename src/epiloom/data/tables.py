@@ -1,71 +1,100 @@
-"""A file or a frame as a table of cells, with errors that point at the cell."""
+"""A table of cells, with errors that point at the cell."""
 
-import csv
-import io
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from epiloom.data.files import read_text
-from epiloom.errors import InputError, unknown
+from epiloom.data.cells import as_number, as_text, folded, is_blank, marks_of, positions_among
+from epiloom.data.settings import TableSettings
+from epiloom.errors import InputError, counted, listing, unknown
 
-_MISSING = {"", "na", "n/a", "nan", "null"}
-
-
-def _as_text(cell: Any) -> str:
-    if isinstance(cell, str):
-        return cell.strip()
-    # A column of whole numbers gains decimal points as soon as it has a gap.
-    return "" if pd.isna(cell) is True else str(cell).removesuffix(".0")
+_ROWS_OF_EVIDENCE = 200  # in which other columns may show the decimal mark
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Table:
-    """Cells under a header. Pandas would cost more here than filtering 1,000 particles does."""
+    """Cells under a header. Pandas would cost more here than filtering 1,000 particles does.
+
+    Attributes:
+        row_names: As the user sees them.
+        separator: Between the cells, if they come from a text file.
+        section: The table of the model file that holds its `settings`, if any does.
+        notes: What a reader should know of how it was read.
+    """
 
     name: str
     header: Sequence[str]
     cells: np.ndarray  # of objects, (row, column)
-    row_names: np.ndarray  # as the user sees them
-    row_word: str = "line"
+    row_names: np.ndarray
+    separator: str | None = None
+    settings: TableSettings = field(default_factory=TableSettings)
+    section: str | None = None
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.cells)
 
+    @property
+    def row_word(self) -> str:
+        return "line" if self.separator else "row"
+
     def place(self, row: int) -> str:
         return f"{self.name}, {self.row_word} {self.row_names[row]}"
 
-    def keep(self, rows: Any) -> "Table":
+    def keep(self, rows: Any) -> Self:
         return replace(self, cells=self.cells[rows], row_names=self.row_names[rows])
 
-    def led_by(self, column: str) -> "Table":
+    def noting(self, note: str) -> Self:
+        return replace(self, notes=(*self.notes, note))
+
+    def leave_out(self, rows: np.ndarray, reason: str) -> Self:
+        """Without some rows, and with a note of that."""
+        if not rows.any():
+            return self
+        few = f" ({listing(self.row_names[rows])})" if rows.sum() <= 5 else ""
+        return self.keep(~rows).noting(
+            f"Left out {counted(int(rows.sum()), self.row_word)}{few}: {reason}."
+        )
+
+    def advice(self, setting: str, otherwise: str) -> str:
+        """What to do about an ambiguity."""
+        return f"Give {setting} under [{self.section}]." if self.section else otherwise
+
+    def led_by(self, column: str) -> Self:
         """With one column moved to the front."""
-        self.text(column)
-        order = list(dict.fromkeys([*self.positions(column), *range(len(self.header))]))
+        order = list(dict.fromkeys([self.position(column), *range(len(self.header))]))
         return replace(self, header=[self.header[x] for x in order], cells=self.cells[:, order])
 
     def positions(self, column: str) -> list[int]:
-        """The columns with this name or, failing that, with it in another letter case."""
-        spelling = str if column in self.header else str.casefold
+        """The columns with this name or, failing that, with another spelling of it."""
+        spelling = str if column in self.header else folded
         return [i for i, name in enumerate(self.header) if spelling(name) == spelling(column)]
 
-    def text(self, column: str) -> np.ndarray:
-        """A column as text, empty where a cell is."""
+    def position(self, column: str) -> int:
         if not (found := self.positions(column)):
-            raise unknown(self.name, "column", column, self.header)
+            error = unknown(self.name, "column", column, self.header)
+            if self.section == "data":
+                error.problem += " [data] columns gives the file's name for each of the model's."
+            raise InputError(error.place, error.problem)
         if len(found) > 1:
             raise InputError(self.name, f"has two columns named {column!r}. Rename one.")
-        codes, distinct = pd.factorize(self.cells[:, found[0]], use_na_sentinel=False)
-        return np.array([_as_text(cell) for cell in distinct], object)[codes]
+        return found[0]
+
+    def distinct(self, column: str) -> tuple[np.ndarray, list[str]]:
+        """A code for each row, and the text of each code, which is empty where a cell is."""
+        codes, cells = pd.factorize(self.cells[:, self.position(column)], use_na_sentinel=False)
+        return codes, list(map(as_text, cells))
+
+    def text(self, column: str) -> np.ndarray:
+        codes, texts = self.distinct(column)
+        return np.array(texts, object)[codes]
 
     def blanks(self, column: str) -> np.ndarray:
-        codes, distinct = pd.factorize(self.text(column))
-        return np.array([cell.lower() in _MISSING for cell in distinct], bool)[codes]
+        codes, texts = self.distinct(column)
+        return np.array(list(map(is_blank, texts)), bool)[codes]
 
     def refuse(self, column: str, bad: np.ndarray, problem: str) -> None:
         """Raise for the first cell of `column` that is `bad`, if any is."""
@@ -75,79 +104,66 @@ class Table:
                 self.place(row), f"{column} is {self.text(column)[row]!r:.80}, {problem}"
             )
 
-    def indices(self, column: str, labels: Sequence[str], kind: str | None = None) -> np.ndarray:
-        """The position of each of a column's cells among some labels."""
-        text = self.text(column)
-        found = pd.Index(labels).get_indexer(text)
-        if (found < 0).any():
-            raise unknown(self.place(found.argmin()), kind or column, text[found.argmin()], labels)
+    def among(self, column: str, labels: Sequence[str]) -> np.ndarray:
+        """The position of each of a column's cells among some labels, or -1."""
+        codes, texts = self.distinct(column)
+        return np.array(positions_among(labels, texts), int)[codes]
+
+    def indices(
+        self, column: str, labels: Sequence[str], kind: str | None = None, advice: str = ""
+    ) -> np.ndarray:
+        """The same, where every cell must be one of them."""
+        if ((found := self.among(column, labels)) < 0).any():
+            row = int(found.argmin())
+            error = unknown(self.place(row), kind or column, self.text(column)[row], labels)
+            raise InputError(error.place, f"{error.problem} {advice}".strip())
         return found
 
-    def numbers(self, column: str) -> np.ndarray:
+    def decimal_mark(self, column: str) -> str:
+        """The stated one, or that with which more of the column's cells are numbers."""
+        marked = _marked(pd.unique(self.cells[:, self.position(column)]))
+        if self.settings.decimal or not marked:
+            return self.settings.decimal or "."
+        if shown := [marks[0] for marks in map(marks_of, marked) if len(marks) == 1]:
+            return max(".,", key=shown.count)
+        if not (unclear := [x for x in marked if marks_of(x)]):
+            return "."
+        others = map(marks_of, set(_marked(self.cells[:_ROWS_OF_EVIDENCE].ravel())))
+        likely = {marks[0] for marks in others if len(marks) == 1}
+        cells = self.text(column)[~self.blanks(column)]
+        if self.separator == "," or (self.separator != ";" and all("." in x for x in cells)):
+            likely.add(".")
+        if len(likely) != 1:
+            readings = (f"{as_number(unclear[0], mark):g}" for mark in ".,")
+            advice = self.advice('decimal = "." or ","', "Write no mark between thousands.")
+            problem = f"which may be {' or '.join(readings)}. {advice}"
+            self.refuse(column, self.text(column) == as_text(unclear[0]), problem)
+        return likely.pop()
+
+    def numbers(self, column: str, advice: str = "Leave a missing value blank.") -> np.ndarray:
         """A column as finite numbers, NaN where a value is missing."""
-        text = self.text(column)
-        values = pd.to_numeric(text, errors="coerce").astype(float)
-        bad = ~np.isfinite(values)
-        bad[bad] = ~self.keep(bad).blanks(column)
-        self.refuse(column, bad, "which is not a plain number. Leave a missing value blank.")
-        return values
+        codes, cells = pd.factorize(self.cells[:, self.position(column)], use_na_sentinel=False)
+        mark = self.decimal_mark(column)
+        values = np.array([as_number(cell, mark) for cell in cells], float)
+        bad = np.isnan(values)
+        bad[bad] = [not is_blank(as_text(cell)) for cell in cells[bad]]
+        self.refuse(column, bad[codes], f"which is not a plain number. {advice}")
+        return values[codes]
+
+    def matching(self, settings: TableSettings) -> Self:
+        """The rows that `where` keeps and `without` does not leave out."""
+        table = self
+        for name, unwanted in settings.without.items():
+            found = table.among(settings.name_in_file(name), unwanted) >= 0
+            table = table.leave_out(found, f"{name} is {listing(map(repr, unwanted))}")
+        for name, allowed in settings.where.items():
+            found = table.among(column := settings.name_in_file(name), allowed)
+            for index in np.setdiff1d(np.arange(len(allowed)), found)[:1]:
+                place = f"{self.section or 'data'}.where.{name}"
+                raise unknown(place, "value", allowed[index], dict.fromkeys(table.text(column)))
+            table = table.leave_out(found < 0, f"{name} is not {listing(map(repr, allowed))}")
+        return table
 
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Table
-
-
-def read_cells(path: Path) -> Table:
-    """Every line of a delimited file that is not empty, under numbered columns."""
-    text = read_text(path)
-    try:
-        first = text.lstrip("\n").partition("\n")[0]
-        is_one_name = first.strip('"\r ').isidentifier()  # and so there is nothing to tell apart
-        dialect = csv.excel if is_one_name else csv.Sniffer().sniff(first, delimiters=",;\t|")
-        reader = csv.reader(
-            io.StringIO(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True
-        )
-        lines = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise InputError(
-            str(path),
-            f"is not a table ({error}). Its first line should have a cell for each column, "
-            "separated by commas, semicolons or tabs.",
-        ) from None
-    if not lines:
-        raise InputError(str(path), "is empty.")
-    width = len(lines[0][1])
-    for line, row in lines:
-        if "".join(row[width:]).strip():
-            raise InputError(
-                f"{path}, line {line}",
-                f"has {len(row)} cells, but the first line has {width}. Write numbers without "
-                "commas, and no title above the header.",
-            )
-    cells = np.array([row[:width] + [""] * (width - len(row)) for _, row in lines], object)
-    header = [f"column {index + 1}" for index in range(width)]
-    return Table(str(path), header, cells, np.array([line for line, _ in lines]))
-
-
-def _from_frame(name: str, frame: pd.DataFrame) -> Table:
-    named = [level for level in frame.index.names if level and level not in frame.columns]
-    frame = frame.reset_index(named) if named else frame
-    header = [_as_text(column) for column in frame.columns]
-    return Table(name, header, frame.astype(object).to_numpy(), frame.index.to_numpy(), "row")
-
-
-def read_table(source: Source) -> Table:
-    """A frame, a Parquet file or a delimited file with a header."""
-    if isinstance(source, Table):
-        return source
-    if isinstance(source, pd.DataFrame):
-        return _from_frame("the data", source)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError("", f"Pass a path or a pandas frame, and not a {type(source).__name__}.")
-    path = Path(source)
-    if path.suffix.lower() == ".parquet":
-        try:
-            return _from_frame(str(path), pd.read_parquet(path))
-        except (OSError, ValueError) as error:
-            raise InputError(str(path), f"cannot be read as Parquet: {error}") from None
-    table = read_cells(path)
-    return replace(table.keep(slice(1, None)), header=[cell.strip() for cell in table.cells[0]])
+def _marked(cells: Iterable[Any]) -> list[str]:
+    return [x for x in cells if isinstance(x, str) and ("." in x or "," in x)]

@@ -11,11 +11,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from epiloom.data.clock import TOLERANCE, Clock, Moment, as_days
+from epiloom.data.clock import TOLERANCE, Clock, Moment, as_days, off_grid, require_few_steps
 from epiloom.data.series import Series
 from epiloom.errors import InputError
 
-MOST_STEPS = 10_000_000
 DEFAULT_DAYS = 100  # rounded up to whole rows
 
 
@@ -100,16 +99,6 @@ class Timeline:
         )
 
 
-def require_few_steps(count: float) -> None:
-    """Refuse a run that is too long, before its steps take memory."""
-    if count > MOST_STEPS:
-        raise InputError(
-            "",
-            f"the run would take {count:.3g} steps, and the limit is {MOST_STEPS:,}. Check that "
-            "times are in days; then shorten the run or lengthen the step.",
-        )
-
-
 def distinct(times: np.ndarray) -> np.ndarray:
     """Sorted times, without those that repeat within the tolerance."""
     times = np.sort(times)
@@ -119,11 +108,6 @@ def distinct(times: np.ndarray) -> np.ndarray:
 def nearest(grid: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The positions of `times` in a grid that `distinct` made from them and others."""
     return np.searchsorted(grid, times + TOLERANCE / 2, side="right") - 1
-
-
-def off_grid(days: np.ndarray, spacing: float) -> np.ndarray:
-    """Which of `days` are not a multiple of `spacing`."""
-    return np.abs(days - np.round(days / spacing) * spacing) > TOLERANCE
 
 
 def _period(stream: Reporting, gap: float | None) -> float | None:

@@ -8,8 +8,11 @@ from numpy.typing import ArrayLike
 
 from epiloom.data.clock import TOLERANCE
 from epiloom.data.ratios import pooled_ratios
-from epiloom.data.series import DataSettings, Series, Wanted, matching, read_series
+from epiloom.data.series import Series, read_series
+from epiloom.data.settings import DataSettings
+from epiloom.data.shapes import Wanted
 from epiloom.data.tables import Table
+from epiloom.data.timed import timed
 from epiloom.errors import InputError
 
 _NEARLY_ALL = 0.95
@@ -41,18 +44,18 @@ class Release(NamedTuple):
 
 
 def read_releases(
-    table: Table, column: str, settings: DataSettings, wanted: Wanted, dated: bool
+    table: Table, column: str, settings: DataSettings, name: str, wanted: Wanted, dated: bool
 ) -> list[Release]:
     """Each that the `column` tells apart, in order."""
-    across = {k: x for k, x in settings.where.items() if settings.columns.get(k, k) != column}
-    table = matching(table, settings.model_copy(update={"where": across}))
+    across = {k: x for k, x in settings.where.items() if settings.name_in_file(k) != column}
+    table = timed(table, settings).matching(settings.model_copy(update={"where": across}))
     whole = settings.model_copy(update={"since": None, "until": None, "where": {}, "files": {}})
     labels, releases = table.text(column), []
     for label in sorted(set(labels), key=lambda label: (len(label), label)):
-        series = read_series(table.keep(labels == label), whole, {column: wanted})
+        series = read_series(table.keep(labels == label), whole, {name: wanted})
         if series.dated != dated:
             raise InputError(table.name, "should have dates if the data do, and otherwise days.")
-        releases.append(Release.of(series, column))
+        releases.append(Release.of(series, name))
     return sorted(releases, key=lambda release: release.end)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from epiloom.data.tables import Source, read_table
+from epiloom.data.sources import Source, read_table
 from epiloom.distributions.events import NO_UNIT, EventList
 from epiloom.distributions.network import Network
 from epiloom.errors import InputError

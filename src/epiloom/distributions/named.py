@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from epiloom.data.timeline import off_grid
+from epiloom.data.clock import off_grid
 from epiloom.distributions.checks import as_floats, as_scalar, known, require
 from epiloom.distributions.continuous import ContinuousTimeStateTransitionModel
 from epiloom.distributions.deterministic import DeterministicStateTransitionModel

@@ -7,15 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from epiloom.data.clock import TOLERANCE
-from epiloom.data.timeline import (
-    Reporting,
-    Timeline,
-    distinct,
-    nearest,
-    off_grid,
-    require_few_steps,
-)
+from epiloom.data.clock import TOLERANCE, off_grid, require_few_steps
+from epiloom.data.timeline import Reporting, Timeline, distinct, nearest
 from epiloom.errors import InputError
 from epiloom.model.model import Model
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from epiloom.data.clock import days_in
-from epiloom.data.series import DataSettings
+from epiloom.data.settings import DataSettings
 from epiloom.errors import InputError
 from epiloom.hubs.baseline import KnownIn, flat_forecasts
 from epiloom.hubs.columns import (

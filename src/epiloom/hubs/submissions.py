@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from epiloom.data.cells import folded
 from epiloom.data.clock import as_labels
+from epiloom.data.dates import read_times, spelt_alike
 from epiloom.data.files import write_csv, write_parquet
-from epiloom.data.series import read_times
-from epiloom.data.tables import Source, Table, read_table
+from epiloom.data.sources import Source, read_table
+from epiloom.data.tables import Table
 from epiloom.errors import InputError, require_known
 from epiloom.hubs.columns import (
     END,
@@ -86,7 +88,7 @@ def files_in(path: Path) -> list[Path]:
 
 def _typed(table: Table) -> pd.DataFrame:
     """Its quantiles, samples and means of targets that have a time."""
-    table = replace(table, header=[name.lower() for name in table.header])
+    table = replace(table, header=[folded(name).replace(" ", "_") for name in table.header])
     for name in (x for x in (REFERENCE, TARGET, END, *OUTPUT_COLUMNS) if x not in table.header):
         problem = f"has no column {name}, so it is not a hub's table."
         raise InputError(table.name, f"{problem} Name only forecasts, such as out/forecasts.")
@@ -98,10 +100,11 @@ def _typed(table: Table) -> pd.DataFrame:
     if not len(rows):
         return rows
     is_level = (rows[TYPE] == "quantile").to_numpy()
-    ids = np.array(pd.to_numeric(rows[ID], errors="coerce"), float)
+    ids = np.array(pd.to_numeric(rows[ID].str.replace(",", "."), errors="coerce"), float)
     table.refuse(ID, is_level & ~((ids >= 0) & (ids <= 1)), "but a level is a number such as 0.25.")
     if (named := np.isnan(ids) & (rows[TYPE] == "sample").to_numpy()).any():
         ids[named] = -1 - pd.factorize(rows[ID][named])[0]
+    table = spelt_alike(table, (REFERENCE, END))
     typed = {name: as_labels(*read_times(table, name)) for name in (REFERENCE, END)}
     if HORIZON in rows and not ((steps := table.numbers(HORIZON)) % 1 != 0).any():
         typed[HORIZON] = steps.astype(int)
@@ -113,7 +116,7 @@ def read_forecasts(source: Source) -> pd.DataFrame:
     is_path = isinstance(source, str | os.PathLike)
     sources: list[Any] = files_in(Path(str(source))) if is_path else [source]
     names = [FILE_NAME.fullmatch(x.name) if is_path else None for x in sources]
-    tables = [_typed(read_table(one)) for one in sources]
+    tables = [_typed(read_table(one, names=OUTPUT_COLUMNS)) for one in sources]
     for one, table in zip(sources, tables, strict=True):
         require_known(str(one) if is_path else "", "column", table, tables[0])
         require_known(str(sources[0]) if is_path else "", "column", tables[0], table)

@@ -8,21 +8,17 @@ import numpy as np
 import pandas as pd
 
 from epiloom.data.clock import TOLERANCE, days_in
+from epiloom.data.dates import read_times
 from epiloom.data.releases import AS_OF
-from epiloom.data.series import (
-    TIME_COLUMNS,
-    DataSettings,
-    Wanted,
-    matching,
-    read_series,
-    read_times,
-    time_column_of,
-)
+from epiloom.data.series import read_series
+from epiloom.data.settings import DataSettings
+from epiloom.data.shapes import Wanted
 from epiloom.data.tables import Table
+from epiloom.data.timed import UNDER_THE_DATES, TimedTable, time_columns, timed
 from epiloom.errors import InputError, listing
 from epiloom.hubs.columns import END, HORIZON, REFERENCE, TARGET, place_columns
 
-_VALUE_COLUMNS = ("value", "observation", "oracle_value")
+_VALUE_COLUMNS = ("value", "observation", "oracle_value", UNDER_THE_DATES)
 _TOTAL_WITHIN, _TOTAL_OFTEN = 0.03, 0.9  # a nation's count may exceed its parts' by a little
 _TOTAL_NAMES = ("us", "all", "total", "overall")
 _LEAST_EVIDENCE = 5  # times, or places beyond two; with less, a sum may match by chance
@@ -115,7 +111,7 @@ def finer_than(forecasts: pd.DataFrame, truth: Truth) -> tuple[float, float] | N
     return None
 
 
-def _newest(table: Table, columns: list[str]) -> Table:
+def _newest(table: TimedTable, columns: list[str]) -> TimedTable:
     """Of rows that differ only in their release, the last."""
     if not table.positions(AS_OF):
         return table
@@ -125,11 +121,11 @@ def _newest(table: Table, columns: list[str]) -> Table:
 
 
 def _value_column(
-    table: Table, settings: DataSettings, target: str, targets: int
-) -> tuple[Table, str]:
-    if table.positions(own := settings.columns.get(target, target)) or own != target:
+    table: TimedTable, settings: DataSettings, target: str, targets: int
+) -> tuple[TimedTable, str]:
+    if table.positions(own := settings.name_in_file(target)) or own != target:
         return table, own
-    names = [settings.columns.get(name, name) for name in _VALUE_COLUMNS]
+    names = [settings.name_in_file(name) for name in _VALUE_COLUMNS]
     if not (found := [name for name in names if table.positions(name)]):
         problem = f"has no column named {target} or value. Its columns are {listing(table.header)}."
         raise InputError(table.name, f"{problem} Name the right one as data.columns.value.")
@@ -140,30 +136,40 @@ def _value_column(
     return table, found[0]
 
 
+def _for_target(settings: DataSettings, target: str) -> DataSettings:
+    """For all times, and with the target where the keys name the `value`."""
+    keys: dict[str, object] = {"since": None, "until": None, "where": {}, "without": {}}
+    lists = {"cumulative": settings.cumulative, "absent_as_zero": settings.absent_as_zero}
+    own = {key: [target] * bool({target, "value"} & {*names}) for key, names in lists.items()}
+    blank = {target: settings.blank.get(target, settings.blank.get("value", ()))}
+    columns = {name: x for name, x in settings.columns.items() if name not in (target, "value")}
+    return settings.model_copy(update={**keys, **own, "blank": blank, "columns": columns})
+
+
 def read_truth(table: Table, forecasts: pd.DataFrame, settings: DataSettings) -> Truth:
     """For the targets of some forecasts, by whichever further columns those have."""
-    if not (settings.time or any(map(table.positions, TIME_COLUMNS))) and table.positions(END):
+    if not time_columns(table, settings) and table.positions(END):
         settings = settings.model_copy(update={"time": END})
     # Places are chosen among the forecasts. All are read here, so that a total can be told.
     places = place_columns(forecasts)
     settings = settings.for_columns(lambda name: name not in places)
-    table, time, truth = matching(table, settings), time_column_of(table, settings), Truth()
+    table, truth = timed(table, settings).matching(settings), Truth()
     for target, rows in forecasts.groupby(TARGET):
         own, column = _value_column(table, settings, target, forecasts[TARGET].nunique())
         if not len(own):
             continue
         labels = {k: sorted(set(rows[k].dropna()) - {""}) for k in place_columns(rows)}
-        names = {k: settings.columns.get(k, k) for k, x in labels.items() if x}
+        names = {k: settings.name_in_file(k) for k, x in labels.items() if x}
         held = {
             k: labels[k] for k, x in names.items() if len(labels[k]) == 1 and not own.positions(x)
         }
         levels = {
             k: tuple(sorted(set(own.text(x)) - {""})) for k, x in names.items() if k not in held
         }
-        own = _newest(own, [time, *(names[k] for k in levels)])
-        blank = settings.blank.get(target, settings.blank.get("value"))
-        bare = DataSettings(time=time, columns={k: names[k] for k in levels})
-        series = read_series(own, bare, {target: Wanted(column, levels, "real", blank)})
+        own = _newest(own, [table.time_column, *(names[k] for k in levels)])
+        series = read_series(
+            own, _for_target(settings, target), {target: Wanted(column, levels, "real")}
+        )
         if series.dated != (rows[END].dtype.kind == "M"):
             raise InputError(
                 table.name, "should have dates if the forecasts do, and otherwise days."

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from epiloom.data.files import read_text
-from epiloom.data.tables import Source, Table, read_table
+from epiloom.data.sources import Source, read_table
+from epiloom.data.tables import Table
 from epiloom.errors import InputError, listing, require_known, unknown
 from epiloom.hubs.columns import END, HORIZON, ID, OUTPUT_COLUMNS, TYPE, VALUE, described
 from epiloom.hubs.tasks import ModelTask, Output, Round, Tasks, canonical, read_tasks
@@ -64,6 +64,8 @@ def _owners(table: Table, rows: pd.DataFrame, tasks: list[ModelTask]) -> np.ndar
 def _require_sound_values(table: Table, output: Output) -> None:
     values, rules = table.numbers(VALUE), output.value
     table.refuse(VALUE, np.isnan(values), "but every row needs a value.")
+    is_plain = pd.notna(pd.to_numeric(table.text(VALUE), errors="coerce"))
+    table.refuse(VALUE, ~is_plain, "but a hub takes only digits and a decimal point.")
     low, high = rules.get("minimum", -np.inf), rules.get("maximum", np.inf)
     table.refuse(VALUE, (values < low) | (values > high), f"but the hub takes {low} to {high}.")
     if rules["type"] == pa.int32():
@@ -193,7 +195,9 @@ def validate(forecast: Source, tasks: str | os.PathLike[str]) -> None:
     if not (name := FILE_NAME.fullmatch((path := Path(forecast)).name)):
         problem = "should be named like 2025-01-11-team-model.csv, as those in model-output are."
         raise InputError(str(path), problem)
-    if path.suffix == ".csv" and "," not in read_text(path).partition("\n")[0]:
-        raise InputError(str(path), "should be separated by commas. Save it so.")
+    if table.notes:
+        raise InputError(
+            str(path), "should be separated by commas, from its first line. Save it so."
+        )
     require_valid(table, rules, name["round"])
     return _require_types(path, rules) if path.suffix == ".parquet" else None

@@ -1,14 +1,19 @@
 """Covariates: values in time from a table, which formulas read."""
 
 import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import field_validator
 
 from epiloom.data.clock import as_days, as_moments
 from epiloom.data.fields import MomentField, OneOrMore
-from epiloom.data.series import DataSettings, Wanted, read_series
-from epiloom.data.tables import Table, read_table
+from epiloom.data.series import read_series
+from epiloom.data.settings import DataSettings
+from epiloom.data.shapes import Wanted
+from epiloom.data.sources import is_frame, read_table
+from epiloom.data.tables import Table
+from epiloom.data.timed import TIME_COLUMNS
 from epiloom.errors import InputError, listing, require_known
 from epiloom.model.fields import as_array
 from epiloom.model.parts import Levels, TableField, from_file
@@ -46,6 +51,11 @@ class Covariate(Section):
     per: OneOrMore = ()
     outside: Literal["refuse", "hold"] = "refuse"
 
+    @field_validator("values", mode="before")
+    @classmethod
+    def _from_frame(cls, values: Any) -> Any:
+        return read_table(values) if is_frame(values) else values
+
     def inline(self, levels_of: Levels, name: str) -> Self:
         """The same covariate with its file read."""
         require_known("per", "axis", self.per, levels_of)
@@ -53,9 +63,10 @@ class Covariate(Section):
             return self
         levels = {axis: levels_of[axis] for axis in self.per}
         wanted = {name: Wanted(self.column or name, levels, "real")}
-        settings = DataSettings(time=self.time)
+        settings = DataSettings(time=(self.time,) if self.time else ())
+        names = [*TIME_COLUMNS, *settings.time, self.column or name, *self.per]
         series = from_file(
-            lambda path: read_series(read_table(path), settings, wanted), self.values
+            lambda path: read_series(read_table(path, names=names), settings, wanted), self.values
         )
         times, values = (x[series.given[name]] for x in (series.times, series.values[name]))
         for cell in np.argwhere(np.isnan(values[:1]) | np.isnan(values[-1:])):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from epiloom.data.fields import OneOrMore, PathField
+from epiloom.data.fields import PathField
 from epiloom.data.files import read_text
-from epiloom.data.series import DataSettings, matching
-from epiloom.data.tables import read_table
+from epiloom.data.settings import TableSettings
+from epiloom.data.sources import read_table
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
 from epiloom.model.descriptions import Description, pinned, renamed
@@ -52,11 +52,15 @@ class _Include(Section):
     rename: dict[str, str] = {}
 
 
-class _NamedTable(Section):
+class NamedTable(TableSettings):
+    """A file that several keys read.
+
+    Attributes:
+        labels: The column of levels, if it is not the first.
+    """
+
     file: PathField
     labels: str | None = None
-    where: dict[str, OneOrMore] = {}
-    without: dict[str, OneOrMore] = {}
 
 
 def _rewrite(table: Any, keys: list[str], new: Callable[[str], Any]) -> None:
@@ -84,9 +88,9 @@ def _with_tables(description: Description) -> Description:
     tables = {}
     for name, keys in given.items():
         try:
-            named = _NamedTable(**keys) if isinstance(keys, dict) else _NamedTable(file=keys)
-            rows = DataSettings(where=named.where, without=named.without)
-            table = matching(read_table(named.file), rows)
+            named = NamedTable(**keys) if isinstance(keys, dict) else NamedTable(file=keys)
+            names = [*named.where, *named.without, *filter(None, [named.labels])]
+            table = read_table(named.file, named, f"tables.{name}", names).matching(named)
             tables[name] = table.led_by(named.labels) if named.labels else table
         except InputError as error:
             advice = f" --set {name}=PATH names another file."

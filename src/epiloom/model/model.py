@@ -9,7 +9,7 @@ import pandas as pd
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from epiloom.data.fields import MomentField
-from epiloom.data.series import DataSettings
+from epiloom.data.settings import DataSettings
 from epiloom.errors import InputError
 from epiloom.methods import Automatic, Method, as_method
 from epiloom.model.changes import with_changes

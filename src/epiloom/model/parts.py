@@ -1,10 +1,10 @@
 """The parts of a model as users write them, in Python or as tables of a TOML file."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import pandas as pd
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from epiloom.data.arrays import read_array, read_columns, read_long
@@ -46,7 +46,7 @@ def require_distinct(place: str, names: Sequence[str]) -> None:
 def from_file(reader: Callable[..., Any], path: Any, *arguments: Any, plain: bool = False) -> Any:
     """What a reader finds in a file, with the file's place folded into any message."""
     try:
-        found = reader(path if isinstance(path, pd.DataFrame | Table) else Path(path), *arguments)
+        found = reader(Path(path) if isinstance(path, str | os.PathLike) else path, *arguments)
     except InputError as error:
         raise InputError("", str(error)) from None
     return as_value(found) if plain else found

@@ -2,6 +2,7 @@
 
 import ast
 import datetime
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from epiloom.data.shapes import VALUE_COLUMNS
+from epiloom.data.timed import TIME_COLUMNS
 from epiloom.errors import TOP_LEVEL, InputError, require_known
 from epiloom.model.axes import primed
 from epiloom.model.delays import require_room_for_delays, with_longest_delays
@@ -87,18 +90,22 @@ def _check_outline(model: "Model") -> None:
         raise InputError(f"initial.{rest[1]}", f"cannot be the rest, since {rest[0]} is.")
     require_known("initial", "compartment", model.initial, model.compartments)
     columns = [seen.column or name for name, seen in model.observations.items()]
-    names = ["date", "day", "time", model.data.time, *axes, *columns, *model.data.where]
-    names += [*model.data.without, model.backtest.each]
-    require_known("data.columns", "name", model.data.columns, filter(None, names))
+    names = [*TIME_COLUMNS, *VALUE_COLUMNS, *model.data.time, *axes, *columns, *model.data.where]
+    names += [*model.data.without, model.backtest.each or "date"]
+    names += itertools.chain(*levels_of(model.strata, model.strains).values())
+    require_known("data.columns", "name", model.data.columns, names)
     _check_settings(model)
 
 
 def _check_settings(model: "Model") -> None:
     data, forecast, seen = model.data, model.forecast, model.observations
-    for key, names in (("files", data.files), ("blank", data.blank)):
-        require_known(f"data.{key}", "observation", names, seen)
+    for key in ("files", "blank", "cumulative", "absent_as_zero"):
+        require_known(f"data.{key}", "observation", names := getattr(data, key), seen)
         if names and data.line_list:
             raise InputError(f"data.{key}", "does not go with a line list. Remove it.")
+    for name in data.cumulative:
+        if all(signal.occupancy for signal in seen[name].all_signals.values()):
+            raise InputError("data.cumulative", f"{name} counts no events. Let it count a flow.")
     if data.files and len(data.files) == len(seen):
         raise InputError("data.files", "leaves no observation to the data. Pass one file as those.")
     require_known("forecast.observations", "observation", forecast.observations, seen)

@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-import pandas as pd
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from epiloom.data.arrays import read_array, read_journeys, read_labels
 from epiloom.data.fields import OneOrMore
+from epiloom.data.sources import is_frame
 from epiloom.data.tables import Table
 from epiloom.errors import InputError
 from epiloom.model.fields import Number, ValueField
@@ -147,8 +147,8 @@ class Stratum(_Levelled):
     @classmethod
     def _read_journeys(cls, travel: Any, info: ValidationInfo) -> Any:
         travel = dict(travel) if isinstance(travel, Travel) else travel
-        table = travel.get("journeys") if isinstance(travel, Mapping) else None
-        long = isinstance(table, pd.DataFrame) and "origin" in table
+        table: Any = travel.get("journeys") if isinstance(travel, Mapping) else None
+        long = is_frame(table) and "origin" in table
         if "levels" in info.data and (long or isinstance(table, str | os.PathLike)):
             arguments = info.data["levels"], travel.get("subset") is True
             return {**travel, "journeys": from_file(read_journeys, table, *arguments)}

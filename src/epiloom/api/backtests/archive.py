@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epiloom.api.inputs import observe
+from epiloom.api.inputs import observe, wanted_by
 from epiloom.data.clock import TOLERANCE, Clock
 from epiloom.data.releases import AS_OF, Releases, Round, Rounds, read_rounds
-from epiloom.data.series import matching, read_times, time_column_of
+from epiloom.data.shapes import parts_of
 from epiloom.data.tables import Table
+from epiloom.data.timed import TimedTable, timed
 from epiloom.errors import InputError
 from epiloom.model.model import Model
 
@@ -38,35 +39,39 @@ class Cut(NamedTuple):
 
 class Archive:
     def __init__(self, model: Model, table: Table) -> None:
-        self.model, self.table = model, matching(table, model.data)
-        if not len(self.table):
+        whole = table if model.data.line_list else timed(table, model.data)
+        kept = whole.matching(model.data)
+        if not len(kept):
             raise InputError(table.name, "has no rows.")
+        # Where zeros are absent, other places' rows show which times were reported.
+        self.model, self.table = model, whole if model.data.absent_as_zero else kept
         column, self._target = model.backtest.release or AS_OF, next(iter(model.targets))
         has_releases = model.backtest.release or table.positions(column)
         self.releases = Releases(self.table, column) if has_releases else None
-        if model.data.line_list:
-            self.dated = not isinstance(model.data.until, float)
+        if isinstance(kept, TimedTable):
+            kept.require_times()
+            self.dated = kept.dated
         else:
-            self.dated = read_times(self.table.keep([0]), time_column_of(table, model.data))[1]
+            self.dated = not isinstance(model.data.until, float)
         each = model.backtest.each
-        self.places = sorted(
-            set(self.table.text(model.data.columns.get(each, each)) if each else ())
-        )
+        self.places = sorted(set(kept.text(model.data.name_in_file(each)) if each else ()))
         self.clock = Clock.of_data(self.dated)
 
     def _edition(self, table: Table, day: float | None) -> Edition:
         data, name = self.model.data, self._target
-        if data.line_list:  # it cannot show that nothing happened on the day of its release
+        if not isinstance(table, TimedTable):
+            # A line list cannot show that nothing happened on the day of its release.
             times = observe(self.model, table).series.times
             times = times[times < (np.inf if day is None else day)]
             return Edition(table, day, times, times)
-        times = read_times(table, time_column_of(table, data))[0]
-        column, inside = (
-            self.model.observations[name].column or name,
-            data.covers(times, self.dated),
+        reports = times = table.times
+        if name not in (*data.files, *data.absent_as_zero):
+            wanted = wanted_by(self.model)
+            parts = parts_of(table, wanted[name], data, len(wanted.keys() - data.files) == 1)
+            reports = np.concatenate([x.table.times[~x.table.blanks(x.column)] for x in parts])
+        return Edition(
+            table, day, *(np.unique(x[data.covers(x, self.dated)]) for x in (times, reports))
         )
-        blank = name not in data.files and table.blanks(data.columns.get(column, column))
-        return Edition(table, day, np.unique(times[inside]), np.unique(times[inside > blank]))
 
     @cached_property
     def newest(self) -> Edition:

@@ -107,7 +107,9 @@ class _Reader:
             if not (axes := model.observations[next(iter(model.targets))].per):
                 raise
             axis = max(axes, key=lambda axis: len(model.resolved.structure.levels[axis]))
-            labels = table.text(model.data.columns.get(axis, axis))
+            if not table.positions(column := model.data.name_in_file(axis)):
+                raise
+            labels = table.text(column)
             if not (present := set(labels)) <= {*model.resolved.structure.levels[axis]}:
                 raise  # it is the model's list of levels that is wrong
             for label in sorted(present):
@@ -134,8 +136,9 @@ class Planner:
     def _places(self, table: Table) -> Iterator[tuple[str, Table]]:
         if not (each := self.model.backtest.each):
             return iter([("", table)])
-        labels = table.text(self.model.data.columns.get(each, each))
-        return ((place, table.keep(labels == place)) for place in self.archive.places)
+        labels = table.text(self.model.data.name_in_file(each))
+        others = bool(self.model.data.absent_as_zero)  # their rows show which times were reported
+        return ((place, table.keep((labels == place) | others)) for place in self.archive.places)
 
     def _job(self, reader: _Reader, table: Table, place: str, plan: Plan) -> Job:
         if not len(table):

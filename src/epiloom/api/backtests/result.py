@@ -13,7 +13,7 @@ from epiloom.api.backtests.plans import Plan, Planner
 from epiloom.api.inputs import Observed
 from epiloom.api.score_result import Scores
 from epiloom.data.releases import AS_OF
-from epiloom.data.series import DataSettings
+from epiloom.data.settings import DataSettings
 from epiloom.errors import counted
 from epiloom.forecasting.hubverse import held_columns, with_totals
 from epiloom.hubs.columns import REFERENCE

@@ -16,11 +16,11 @@ from epiloom.api.backtests.jobs import FAILED, Outcome, Problem
 from epiloom.api.backtests.plans import Plan, Planner
 from epiloom.api.backtests.result import Backtest
 from epiloom.api.forecasting import hub_of
-from epiloom.api.inputs import require_draws, require_model, require_observations
+from epiloom.api.inputs import require_draws, require_model, require_observations, table_for
 from epiloom.api.mixture import variants_of
 from epiloom.api.storage import description_of
 from epiloom.data.releases import Round, Rounds
-from epiloom.data.tables import Source, read_table
+from epiloom.data.sources import Source
 from epiloom.errors import InputError, listing, warn_of
 from epiloom.hubs.columns import ID, REFERENCE, TYPE
 from epiloom.hubs.submissions import Hub
@@ -116,7 +116,7 @@ def backtest(
     seed_key(seed, "backtest")
     if workers is not None and (scheduler or not isinstance(workers, int) or workers < 1):
         raise InputError("workers", "should be a whole number above 0, and go without a scheduler.")
-    planner, hub = Planner(model, read_table(vintages), int(seed)), hub_of(model.forecast)
+    planner, hub = Planner(model, table_for(model, vintages), int(seed)), hub_of(model.forecast)
     plans = list(map(planner.plan, listed := planner.archive.rounds(rounds)))
     names = {plan.reference: hub.file_name(planner.label(plan)) for plan in plans}
     folder = None if out is None else Folder(Path(out), hub, _setup(model, seed), names.values())
