@@ -115,10 +115,6 @@ def _times(*factors: Labelled) -> Labelled:
     return elementwise(lambda *values: math.prod(values), *factors)
 
 
-def _over(value: Labelled, kept: tuple[str, ...]) -> Labelled:
-    return value.total([axis for axis in value.axes if axis not in kept])
-
-
 class _Mode:
     """The growing mode of each separate epidemic, scaled to one new infection a day."""
 
@@ -177,7 +173,7 @@ class _Mode:
             )
 
         seen, expected = (
-            _over(Labelled(x.sum(axis=0), stream.axes), separate) for x in jax.vmap(row)(*first)
+            Labelled(x.sum(axis=0), stream.axes).summed_to(separate) for x in jax.vmap(row)(*first)
         )
         # Counts of zero do not show that nobody is infected, so they stand for half a count.
         return elementwise(lambda x, y: jnp.maximum(x, 0.5) / y, seen, expected)
@@ -208,7 +204,7 @@ def _growing(infection: Infection, known: Scope, time: Any) -> Counts:
 def _less(scope: Scope, name: str, count: Array, taken: Array) -> Array:
     """A compartment with some people taken from each stratum, in proportion from its cells."""
     axes, kept = scope.structure.cells_of[name], scope.structure.population_axes
-    there, taken_there = (_over(Labelled(x, axes), kept) for x in (count, taken))
+    there, taken_there = (Labelled(x, axes).summed_to(kept) for x in (count, taken))
     share = elementwise(
         lambda x, n: jnp.where(x == 0, 0, x / jnp.where(x == 0, 1, n)), taken_there, there
     )

@@ -1,15 +1,12 @@
 """Flows that move people all at once, when something arrives."""
 
-import functools
-import operator
-
 import jax.numpy as jnp
 from jax import Array
 
 from epiloom.dynamics import wiring
 from epiloom.dynamics.schedule import Step
 from epiloom.dynamics.transitions import Counts, Transitions
-from epiloom.model.axes import elementwise
+from epiloom.model.axes import pooled
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Movement
 from epiloom.numerics.keys import child, uniform
@@ -25,8 +22,7 @@ def _expected(part: Movement, scope: Scope) -> Array:
     latent = next(one for one in structure.latents if one.name == part.at)
     if latent.size:
         sources = [scope[x.source or ""] for x in structure.parts_of[part.flow or ""]]
-        totals = [x.total([a for a in x.axes if a not in latent.axes]) for x in sources]
-        pool = elementwise(lambda *x: functools.reduce(operator.add, x), *totals).along(part.axes)
+        pool = pooled(sources, latent.axes).along(part.axes)
         amount = amount / jnp.where(pool > 0, pool, 1)
     return scope.given[part.source] * (amount / jnp.maximum(amount.sum(range(part.fan)), 1))
 

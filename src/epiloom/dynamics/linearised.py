@@ -206,7 +206,7 @@ def at_home(infection: Infection, scope: Scope, counts: Counts, names: Collectio
     for name in names:
         home, people = homes[name], scope.also({name: counts[name]})[name]
         axes = [axis for axis in structure.axes_of[home] if axis != HISTORY or not remembers]
-        people = people.total([axis for axis in people.axes if axis not in axes])
+        people = people.summed_to(axes)
         lacking = [axis for axis in structure.axes_of[home] if axis not in people.axes]
         shared = tuple(axis for axis in lacking if shares_name(axis) in structure.definitions_of)
         people = Spread(parse("count"), shared=shared).evaluate(scope.counting({"count": people}))

@@ -20,7 +20,7 @@ def _floors(scope: Scope) -> dict[str, float]:
 
 def _total(scope: Scope, counts: Counts) -> Labelled:
     parts = scope.structure.compartments
-    return scope.headcount({x.name: Labelled(counts[x.name], x.axes) for x in parts})
+    return scope.headcount(Labelled(counts[x.name], x.axes) for x in parts)
 
 
 def totals(scope: Scope, state: Counts) -> dict[str, Array | None]:

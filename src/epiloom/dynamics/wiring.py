@@ -6,7 +6,7 @@ A signal's events pass through its delay stages, if any, into its tally.
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,7 +17,7 @@ from epiloom.model.axes import Labelled, elementwise
 from epiloom.model.cells import arrivals
 from epiloom.model.expressions import Quantity
 from epiloom.model.scope import Scope
-from epiloom.model.structure import Gauge, Structure
+from epiloom.model.structure import Gauge, Movement, Structure
 
 
 def tally(name: str) -> str:
@@ -33,19 +33,18 @@ def chain(gauge: Gauge) -> list[str]:
     return [] if gauge.occupied else [*stages, tally(gauge.name)]
 
 
-def summed_to(kept: tuple[str, ...], axes: tuple[str, ...]) -> Callable[[Array], Array]:
-    """Sums an array with these axes over all but some."""
-    others = [axis for axis in axes if axis not in kept]
-    return lambda values: Labelled(values, axes).total(others).along(kept)
+def _counted_in(name: str, kept: tuple[str, ...], flow: Movement) -> Route:
+    """The route into a hidden compartment that has only some of a flow's axes."""
+    return Route(name, lambda moved: Labelled(moved, flow.axes).summed_to(kept).along(kept))
 
 
 def headcount(
     gauge: Gauge, names: tuple[str, ...], scope: Scope, rate: Quantity | None = None
 ) -> Array:
     """The sum of some compartments, each times any rate, for each cell of the gauge."""
-    parts = [scope[name] for name in names]
+    axes, parts = gauge.axes, [scope[name] for name in names]
     parts = [elementwise(operator.mul, x, scope[rate.place]) if rate else x for x in parts]
-    return functools.reduce(operator.add, [summed_to(gauge.axes, x.axes)(x.values) for x in parts])
+    return functools.reduce(operator.add, [x.summed_to(axes).along(axes) for x in parts])
 
 
 def present(structure: Structure, counts: Counts) -> Counts:
@@ -64,12 +63,10 @@ def _flows(structure: Structure, count_flows: bool) -> Iterator[Transition]:
         arriving = functools.partial(arrivals, structure, flow)
         routes = [Route(flow.target, arriving)] if flow.target else []
         if count_flows and flow.flow:
-            routes.append(
-                Route(tally(flow.flow), summed_to(structure.axes_of[flow.flow], flow.axes))
-            )
+            routes.append(_counted_in(tally(flow.flow), structure.axes_of[flow.flow], flow))
         for gauge in structure.gauges:
             if flow.flow in gauge.flows:
-                routes.append(Route(chain(gauge)[0], summed_to(gauge.axes, flow.axes)))
+                routes.append(_counted_in(chain(gauge)[0], gauge.axes, flow))
         yield Transition(flow.name, flow.source, tuple(routes), fan=flow.fan)
     for gauge in structure.gauges:
         stages = chain(gauge)

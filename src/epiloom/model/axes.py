@@ -4,8 +4,10 @@ A matrix over one axis twice has the axes `age` and `age'`. The primed one is th
 `@` sums over.
 """
 
+import functools
+import operator
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -41,9 +43,12 @@ class Labelled(NamedTuple):
         if not over:
             return self
         kept = tuple(axis for axis in self.axes if axis not in over)
-        return Labelled(
-            self.along(self.axes).sum(tuple(self.axes.index(axis) for axis in over)), kept
-        )
+        values = self.along(self.axes)  # which refuses pairs
+        return Labelled(values.sum(tuple(map(self.axes.index, over))), kept)
+
+    def summed_to(self, kept: Container[str]) -> "Labelled":
+        """The sum over all axes but some."""
+        return self.total([axis for axis in self.axes if axis not in kept])
 
 
 def primed(axes: Sequence[str]) -> tuple[str, ...]:
@@ -62,6 +67,12 @@ def elementwise(function: Callable[..., Any], *operands: Labelled) -> Labelled:
         return sparse._replace(values=function(*(_at_pairs(one, sparse) for one in operands)))
     axes = all_axes(operands)
     return Labelled(function(*(operand.along(axes) for operand in operands)), axes)
+
+
+def pooled(parts: Iterable[Labelled], kept: Container[str]) -> Labelled:
+    """The sum of several arrays, over all axes but some."""
+    totals = [part.summed_to(kept) for part in parts]
+    return elementwise(lambda *terms: functools.reduce(operator.add, terms), *totals)
 
 
 def _at_pairs(value: Labelled, sparse: Labelled) -> Any:

@@ -30,7 +30,7 @@ def _relabelled(structure: Structure, moved: Labelled, relabel: Relabel) -> Labe
 def laid_out(structure: Structure, people: Labelled, compartment: str) -> Array:
     """People in a compartment's cells: summed over axes that it lacks, and in its first stage."""
     axes = structure.cells_of[compartment]
-    people = people.total([axis for axis in people.axes if axis not in axes])
+    people = people.summed_to(axes)
     for stage in set(axes) - set(people.axes):
         first = Labelled(people.values[None], (stage, *people.axes))
         people = _shifted(first, stage, 0, 1, len(structure.levels[stage]) - 1)

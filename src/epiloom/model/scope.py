@@ -3,7 +3,7 @@
 import ast
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from epiloom.errors import InputError
-from epiloom.model.axes import PRIME, Labelled, elementwise, primed
+from epiloom.model.axes import PRIME, Labelled, elementwise, pooled, primed
 from epiloom.model.expressions import WHOLE, Context, Expression, Quantity, past_rounding
 from epiloom.model.structure import ORIGIN, UNIT_R0, Compartment, Movement, Structure
 from epiloom.numerics.matrices import Matrix
@@ -138,12 +138,9 @@ class Scope(Context):
             structure = self.structure
             if name in self.given:  # a compartment stands for all its stages
                 axes = {"t": (), "N": structure.population_axes, **structure.cells_of}[name]
-                value = Labelled(self.given[name], axes)
-                self._known[name] = value.total([a for a in axes if a not in self.named_axes])
+                self._known[name] = Labelled(self.given[name], axes).summed_to(self.named_axes)
             elif name == "N":
-                self._known[name] = self.headcount(
-                    {x.name: self[x.name] for x in structure.compartments}
-                )
+                self._known[name] = self.headcount(self[x.name] for x in structure.compartments)
             elif name == UNIT_R0:
                 self._known[name] = Labelled(self.numbers[name], structure.mode_axes)
             elif name in self._quantities:
@@ -154,11 +151,9 @@ class Scope(Context):
                 self._known[name] = self.evaluate(definition.place, definition.expression)
         return self._known[name]
 
-    def headcount(self, counts: Mapping[str, Labelled]) -> Labelled:
+    def headcount(self, counts: Iterable[Labelled]) -> Labelled:
         """The sum of some compartments, over the axes of N."""
-        kept = self.structure.population_axes
-        parts = [x.total([a for a in x.axes if a not in kept]) for x in counts.values()]
-        return elementwise(lambda *terms: functools.reduce(operator.add, terms), *parts)
+        return pooled(counts, self.structure.population_axes)
 
     def evaluate(self, place: str, expression: Expression) -> Labelled:
         try:
@@ -186,7 +181,7 @@ class Scope(Context):
 
             return elementwise(excused, value, self[quantity.moves])
         if quantity.is_inflow and quantity.reads & self.structure.populations:
-            people = self["N"].total([a for a in self["N"].axes if a not in value.axes])
+            people = self["N"].summed_to(value.axes)
             return elementwise(functools.partial(past_rounding, self.xp), value, people)
         return value
 
@@ -203,13 +198,13 @@ class Scope(Context):
         counts: dict[str, Labelled] = {}
         start = self.also({"t": self.numbers[ORIGIN]})
         for part in sorted(self.structure.compartments, key=lambda part: bool(part.rest)):
-            count = start._rest(part, counts) if part.rest else start[part.initial.place]
+            count = start._rest(part, counts.values()) if part.rest else start[part.initial.place]
             values = self.xp.broadcast_to(count.along(part.axes), self.shape(part.axes))
             whole = part.initial.range is WHOLE
             counts[part.name] = Labelled(values.round() if whole else values, part.axes)
         return {part.name: counts[part.name].values for part in self.structure.compartments}
 
-    def _rest(self, part: Compartment, others: Mapping[str, Labelled]) -> Labelled:
+    def _rest(self, part: Compartment, others: Collection[Labelled]) -> Labelled:
         assert part.rest is not None
         everyone = self[part.initial.place]
         rest = elementwise(operator.sub, everyone, self.headcount(others)) if others else everyone

@@ -27,9 +27,8 @@ def _offsets(xp: ModuleType, total: Labelled) -> Any:
 
 
 def _divided(context: Context, total: Labelled, axis: str, whole: bool) -> Labelled:
-    xp, weights = context.xp, context[shares_name(axis)]
-    weights = weights.total([one for one in weights.axes if one not in (axis, *total.axes)])
-    axes = (axis, *total.axes)
+    xp, axes = context.xp, (axis, *total.axes)
+    weights = context[shares_name(axis)].summed_to(axes)
     sizes = (context.sizes[axis], *[1] * len(total.axes))
     parts = xp.where(weights.values < 0, np.nan, weights.values)
     parts = weights._replace(values=parts).along(axes) * np.ones(sizes)
