@@ -46,9 +46,7 @@ class Positions(NamedTuple):
 
     @classmethod
     def of(cls, start: Scope) -> "Positions":
-        structure = start.structure
-        crossed = {relabel.axis for flow in structure.flows for relabel in flow.relabels}
-        units = tuple(axis for axis in structure.population_axes if axis not in crossed)
+        structure, units = start.structure, start.structure.unit_axes
         flat = Flat(start, units)
 
         def slots(name: str, cells: np.ndarray) -> list[Slot]:

@@ -18,7 +18,7 @@ from epiloom.dynamics.transitions import Counts, Transitions
 from epiloom.model.axes import Labelled, elementwise
 from epiloom.model.expressions import NON_NEGATIVE
 from epiloom.model.infection import Infection
-from epiloom.model.layout import distances
+from epiloom.model.layout import backwards, distances
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Gauge, Stream, Structure
 from epiloom.numerics.derivatives import nan_if_not
@@ -96,7 +96,7 @@ def on_the_mode(infection: Infection, structure: Structure) -> Iterator[str]:
         seen |= {part.source or "" for name in gauge.flows for part in structure.parts_of[name]}
     leaving = {flow.source for flow in structure.flows if flow.flow == flow.name}
     later = distances(infection.infected, edges, {name for name in exposed if name})
-    earlier = distances(seen & later.keys() & leaving, [(b, a) for a, b in edges])
+    earlier = distances(seen & later.keys() & leaving, backwards(edges))
     for part in structure.compartments:
         shared = {*infection.separate} <= {*part.axes}
         if part.name in infection.infected or (part.name in later.keys() & earlier and shared):

@@ -83,10 +83,7 @@ def linear_in(
     fewest: int,
 ) -> Linear | None:
     """The couplings along the longest axis that nobody moves along, if it has `fewest` levels."""
-    structure = known.structure
-    crossed = {relabel.axis for flow in structure.flows for relabel in flow.relabels}
-    fixed = [axis for axis in structure.population_axes if axis not in crossed]
-    axis = max(fixed, key=known.sizes.__getitem__, default=None)
+    axis = max(known.structure.unit_axes, key=known.sizes.__getitem__, default=None)
     if axis is None or known.sizes[axis] < fewest:
         return None
     units = _Units(known, axis)

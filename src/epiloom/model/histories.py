@@ -6,31 +6,30 @@ import functools
 import numpy as np
 
 from epiloom.model.axes import PRIME, primed
-from epiloom.model.expressions import NON_NEGATIVE, SHARE, Quantity
-from epiloom.model.fields import Block
+from epiloom.model.expressions import SHARE, Quantity
 from epiloom.model.reader import Reader
 from epiloom.model.strata import HISTORY, STRAIN, Strains
 from epiloom.model.structure import Relabel
 from epiloom.model.trees import built, summed
 
 WANING = "history_waning"
+NOVEL = "strains.novel"  # the place of that mask
 _CELLS = (STRAIN, HISTORY)
 
 
 class Histories:
-    """Attributes:
-    remembered, novel: 1 in each cell (strain, history) where that history has, or lacks, it.
+    """The masks and relabellings that a record of past strains adds to flows.
+
+    Attributes:
+        remembered, novel: 1 in each cell (strain, history) where that history has, or lacks, it.
     """
 
     def __init__(self, strains: Strains, reader: Reader) -> None:
         self.strains, self.reader = strains, reader
         self._pasts = list(map(frozenset, strains.histories))
         self._has = np.array([[one in past for past in self._pasts] for one in strains.levels])
-        self.remembered = self._table("remembered", self._has, _CELLS)
-        self.novel = self._table("novel", ~self._has, _CELLS)
-
-    def _table(self, name: str, flags: np.ndarray, axes: tuple[str, ...]) -> Quantity:
-        return self.reader.quantity(f"strains.{name}", Block(flags), axes, NON_NEGATIVE)
+        self.remembered = reader.mask("strains.remembered", self._has, *_CELLS)
+        self.novel = reader.mask(NOVEL, ~self._has, *_CELLS)
 
     def _relabel(self, changed: list[frozenset[str]]) -> Relabel:
         return Relabel(HISTORY, _CELLS, tuple(map(self._pasts.index, changed)))
@@ -53,7 +52,7 @@ class Histories:
         place, square = "strains.cross_immunity", primed([STRAIN, STRAIN])
         return (
             self.reader.changing_quantity(place, value, square, SHARE),
-            self._table("past", self._has, (STRAIN + PRIME, HISTORY)),
+            self.reader.mask("strains.past", self._has, STRAIN + PRIME, HISTORY),
         )
 
     @property

@@ -1,6 +1,5 @@
 """Reads from a model's flows who is infected, and where the susceptible are."""
 
-import ast
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ from epiloom.errors import InputError
 from epiloom.model.causes import causes_in
 from epiloom.model.expressions import Function
 from epiloom.model.formula import Formula
-from epiloom.model.layout import Edges, distances
+from epiloom.model.layout import Edges, backwards, distances
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Movement, Structure, leaves
 
@@ -44,10 +43,6 @@ def _transmissions(structure: Structure, causes: dict[str, set[str]]) -> list[Mo
     return [flow for flow in driven if not is_progression(flow)]
 
 
-def _reversed(edges: Edges) -> Edges:
-    return [(b, a) for a, b in edges]
-
-
 def _never_infected(structure: Structure, infections: list[Movement], edges: Edges) -> list[str]:
     """The compartments of those who can be infected and need never have been.
 
@@ -60,7 +55,7 @@ def _never_infected(structure: Structure, infections: list[Movement], edges: Edg
     since = distances([flow.target or "" for flow in infections], edges)
     roots = {name for name in exposed if name not in since}
     for name in exposed:
-        group = [one for one in exposed if one in distances([name], [*edges, *_reversed(edges)])]
+        group = [one for one in exposed if one in distances([name], [*edges, *backwards(edges)])]
         if since.get(name) == since.get(group[0]) and not roots.difference(since) & {*group}:
             roots.add(name)
     infected = {name for flow in infections for name in (flow.target or "", *flow.by)}
@@ -72,7 +67,7 @@ def _homes(structure: Structure, infections: list[Movement]) -> Iterator[tuple[s
     edges = structure.edges
     homes = _never_infected(structure, infections, edges)
     for name in (part.name for part in structure.compartments):
-        nearby = [distances([name], way) for way in (_reversed(edges), edges)]
+        nearby = [distances([name], way) for way in (backwards(edges), edges)]
         found = [
             sorted((x for x in homes if x in steps), key=steps.__getitem__) for steps in nearby
         ]
@@ -96,10 +91,10 @@ def _separate(structure: Structure, infected: Collection[str]) -> tuple[str, ...
     ]
     reaching = any(
         isinstance(one, Function)
-        or (isinstance(one, Formula) and (one.products or "sum(" in ast.unparse(one.tree)))
+        or (isinstance(one, Formula) and (one.products or "sum(" in one.text))
         for one in expressions
     )
-    crossed = {relabel.axis for flow in structure.flows for relabel in flow.relabels}
+    crossed = set(structure.crossed_axes)
     crossed |= {axis for stated in driven for axis, _ in getattr(stated.expression, "into", ())}
     crossed |= {axis.name for axis in structure.axes if axis.mixed_by or reaching}
     crossed &= {*structure.population_axes}
@@ -140,7 +135,7 @@ def find_infection(start: Scope) -> Infection:
         for before in ([flow.source] if flow.source else causes[flow.name])  # as in shedding
     ]
     after = distances([flow.target or "" for flow in candidates], edges)
-    before = distances([x for flow in candidates for x in causes[flow.name]], _reversed(edges))
+    before = distances([x for flow in candidates for x in causes[flow.name]], backwards(edges))
     infected = tuple(x.name for x in structure.compartments if x.name in after.keys() & before)
     flows = [flow for flow in candidates if flow.target in infected and flow.source not in infected]
     if not flows:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from epiloom.errors import InputError, listing, require_known
 from epiloom.model.parts import EVERY, Flow, require_distinct
 from epiloom.model.strata import HISTORY, STRAIN, levels_of
+from epiloom.model.structure import stage_axis
 
 if TYPE_CHECKING:
     from epiloom.model.model import Model
@@ -22,18 +23,30 @@ def distances(starts: Iterable[str], edges: Edges, barred: Collection[str] = ())
     return found
 
 
+def backwards(edges: Edges) -> Edges:
+    return [(b, a) for a, b in edges]
+
+
 class Layout:
-    """Attributes:
-    levels: Those of every axis that users can name.
-    axes: Each compartment's, without its stages.
-    population: The axes of N. They are those that all compartments have, but for `history`.
-    sources: Each flow's compartments; None is the outside.
-    carriers: The compartments whose people have one strain each.
-    recovered: Those whose people have had a strain, and will not pass it on.
+    """A model's axes, and who has them.
+
+    Attributes:
+        levels: Those of every axis that users can name.
+        stages: Those of the axis of each compartment that has several.
+        axes: Each compartment's, without its stages.
+        population: The axes of N. They are those that all compartments have, but for `history`.
+        sources: Each flow's compartments; None is the outside.
+        carriers: The compartments whose people have one strain each.
+        recovered: Those whose people have had a strain, and will not pass it on.
     """
 
     def __init__(self, model: "Model") -> None:
         self.model, self.levels = model, levels_of(model.strata, model.strains)
+        self.stages = {
+            stage_axis(name): tuple(str(stage + 1) for stage in range(stages.count))
+            for name, stages in model.stages.items()
+            if stages.count > 1
+        }
         having = {
             name: self._known(f"strata.{name}", s.compartments) for name, s in model.strata.items()
         }
@@ -43,19 +56,22 @@ class Layout:
         self.carriers: Collection[str] = ()
         self.recovered: Collection[str] = ()
         strains = model.strains
-        if strains and (strains.memory or strains.cross_immunity == "complete"):
-            self.carriers = self._find_carriers(strains.compartments, bool(strains.memory))
+        remembers = bool(strains and strains.memory)
+        if strains and (remembers or strains.cross_immunity == "complete"):
+            self.carriers = self._find_carriers(strains.compartments, remembers)
         having |= {STRAIN: self.carriers or model.compartments} if strains else {}
         self.axes = {
             name: tuple(axis for axis in self.levels if name in having.get(axis, [name]))
             for name in model.compartments
         }
-        self.remembers = bool(strains and strains.memory)
         self.population = tuple(
-            axis
-            for axis in self.common(model.compartments)
-            if axis != HISTORY or not self.remembers
+            axis for axis in self.common(model.compartments) if axis != HISTORY or not remembers
         )
+
+    def cells(self, name: str) -> tuple[str, ...]:
+        """The axes of a compartment's array, with its stages first if it has several."""
+        stage = stage_axis(name)
+        return (stage, *self.axes[name]) if stage in self.stages else self.axes[name]
 
     def common(self, compartments: Iterable[str]) -> tuple[str, ...]:
         """The axes that all of these have."""
@@ -101,10 +117,9 @@ class Layout:
             for one in {flows[name].to, *(flows[name].by or ())} - {*found}:
                 raise InputError("strains.compartments", f"must hold {one}, for flows.{name}.")
         leaves = [(a, b) for a, b in edges if a in found and b not in found]
-        backwards = [(b, a) for a, b in edges]
         infectious = [one for name in infections for one in flows[name].by or ()]
-        self.recovered = {*found} - {*distances(infectious, backwards, exposed)}
-        if not remembers or any(b in distances(exposed, backwards) for _, b in leaves):
+        self.recovered = {*found} - {*distances(infectious, backwards(edges), exposed)}
+        if not remembers or any(b in distances(exposed, backwards(edges)) for _, b in leaves):
             return set(found)
         # Nobody becomes susceptible again, so it is the recovered whom another strain can infect.
         ends = {b for _, b in leaves} if stated else {*found} - {a for a, _ in edges}

@@ -67,9 +67,8 @@ class Movements:
         return map(self._finished, [*drafts, *self._waning()])
 
     def _finished(self, draft: _Draft) -> Movement:
-        cells = self.layout.axes[draft.source or draft.target or ""]
-        staged = draft.source and stage_axis(draft.source) in self.reader.levels
-        stage = [stage_axis(draft.source)] if draft.source and staged else []
+        layout = self.layout
+        cells = layout.cells(draft.source) if draft.source else layout.axes[draft.target or ""]
         scaling = Formula.of(built("a / b", a=draft.R0.place, b=UNIT_R0)) if draft.R0 else None
         rate = Formula.of(multiplied(draft.factors))
         return Movement(
@@ -77,7 +76,7 @@ class Movements:
             flow=draft.flow,
             source=draft.source,
             target=draft.target,
-            axes=(*draft.fan, *stage, *cells),
+            axes=(*draft.fan, *cells),
             fan=len(draft.fan),
             rate=Formula.of(built("0")) if draft.at else rate,
             quantities=tuple(draft.quantities),
@@ -89,9 +88,6 @@ class Movements:
             at=draft.at,
             jump=rate if draft.at else None,
         )
-
-    def _mask(self, place: str, flags: Sequence[bool] | np.ndarray, *axes: str) -> Quantity:
-        return self.reader.quantity(place, Block(np.array(flags)), axes, NON_NEGATIVE)
 
     def _draft(self, name: str, flow: Flow, source: str | None) -> _Draft:
         layout, place = self.layout, f"flows.{name}"
@@ -113,13 +109,13 @@ class Movements:
         for axis, level in flow.into.items():
             if level in layout.levels[axis]:
                 flags = np.array(layout.levels[axis]) == level
-                draft.only_where(self._mask(f"{place}.into.{axis}.level", flags, axis))
+                draft.only_where(self.reader.mask(f"{place}.into.{axis}.level", flags, axis))
         if flow.along:
             self._move_along(place, flow.along, flow.moves, draft)
         if flow.between:
             axis = flow.between
             elsewhere = ~np.eye(len(layout.levels[axis]), dtype=bool)
-            draft.only_where(self._mask(f"{place}.between", elsewhere, *primed([axis, axis])))
+            draft.only_where(self.reader.mask(f"{place}.between", elsewhere, axis, axis + PRIME))
             draft.relabels.append(Relabel(axis, (axis + PRIME,)))
         if self.histories:
             self._remember(place, self.histories, draft)
@@ -202,7 +198,7 @@ class Movements:
         levels = self.layout.levels[axis]
         require_known(f"{place}.moves", f"level of {axis}", [*moves, *moves.values()], levels)
         moving = [level in (moves or levels[:-1]) for level in levels]
-        draft.only_where(self._mask(f"{place}.along", moving, axis))
+        draft.only_where(self.reader.mask(f"{place}.along", moving, axis))
         table = tuple(levels.index(moves.get(level, level)) for level in levels)
         draft.relabels.append(Relabel(axis, (axis,), table if moves else ()))
 
@@ -275,8 +271,8 @@ class Movements:
             return []
         last = np.arange(stages.count) == stages.count - 1
         for draft in exits:
-            draft.only_where(self._mask(f"stages.{name}.last", last, axis))
+            draft.only_where(self.reader.mask(f"stages.{name}.last", last, axis))
         onward = _Draft(f"stages of {name}", None, name, name, (), [total, scale], rates)
-        onward.only_where(self._mask(f"stages.{name}.earlier", ~last, axis))
+        onward.only_where(self.reader.mask(f"stages.{name}.earlier", ~last, axis))
         onward.relabels.append(Relabel(axis, (axis,)))
         return [onward]

@@ -102,6 +102,10 @@ class Reader:
         """A value that may also read the time, the counts and the latents."""
         return self.quantity(place, value, axes, allowed, self.state)
 
+    def mask(self, place: str, flags: Sequence[bool] | np.ndarray, *axes: str) -> Quantity:
+        """1 in the cells that are flagged, and 0 in the others."""
+        return self.quantity(place, Block(np.array(flags)), axes, NON_NEGATIVE)
+
     def expression(self, place: str, value: Value, axes: Sequence[str]) -> Expression:
         return self._read(place, value, axes, place)
 

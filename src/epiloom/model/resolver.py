@@ -10,13 +10,7 @@ import numpy as np
 from epiloom.errors import InputError, require_known
 from epiloom.model.axes import PRIME, primed
 from epiloom.model.covariates import define_covariate
-from epiloom.model.expressions import (
-    NON_NEGATIVE,
-    WHOLE,
-    Constant,
-    Expression,
-    Quantity,
-)
+from epiloom.model.expressions import NON_NEGATIVE, WHOLE, Constant, Expression, Quantity
 from epiloom.model.fields import MOST_AXES, Block, Value
 from epiloom.model.formula import parse
 from epiloom.model.histories import WANING, Histories
@@ -32,15 +26,7 @@ from epiloom.model.seasons import define_intervention, define_season
 from epiloom.model.shares import Spread, shares_name
 from epiloom.model.strata import HISTORY, STRAIN
 from epiloom.model.streams import Streams
-from epiloom.model.structure import (
-    UNIT_R0,
-    Axis,
-    Beginning,
-    Compartment,
-    Process,
-    Structure,
-    stage_axis,
-)
+from epiloom.model.structure import UNIT_R0, Axis, Beginning, Compartment, Process, Structure
 
 if TYPE_CHECKING:
     from epiloom.model.model import Model
@@ -50,25 +36,16 @@ class _Resolver:
     def __init__(self, model: "Model") -> None:
         self.model, self.layout = model, Layout(model)
         self.axes = tuple(self.layout.levels)
-        stages = {
-            stage_axis(name): tuple(str(stage + 1) for stage in range(stages.count))
-            for name, stages in model.stages.items()
-            if stages.count > 1
-        }
-        self.reader = Reader(self.layout.levels | stages, model)
-        self.state = self.reader.state
+        self.reader = Reader(self.layout.levels | self.layout.stages, model)
         strains = model.strains
         self.histories = Histories(strains, self.reader) if strains and strains.memory else None
         cells = sum(
-            math.prod(len(self.reader.levels[a]) for a in self.cells(c)) for c in model.compartments
+            math.prod(len(self.reader.levels[axis]) for axis in self.layout.cells(name))
+            for name in model.compartments
         )
         if cells > MOST_CELLS or len(self.axes) > MOST_AXES:
             problem = f"the limits are {MOST_AXES} axes and {MOST_CELLS:,} cells."
             raise InputError("strata", f"{problem} Merge some levels.")
-
-    def cells(self, name: str) -> tuple[str, ...]:
-        stage = stage_axis(name)
-        return (*[stage] * (stage in self.reader.levels), *self.layout.axes[name])
 
     def define(self) -> None:
         for name, value in self.model.parameters.items():
@@ -95,7 +72,7 @@ class _Resolver:
         for definition in self.reader.definitions.values():
             place, expression = definition.place, definition.expression
             reads = self.reader.reach(place, expression, (definition.name,))
-            self.reader.require_only(place, reads, self.state)
+            self.reader.require_only(place, reads, self.reader.state)
 
     def define_estimated(self, name: str, prior: Prior) -> None:
         place = f"parameters.{name}"
@@ -135,7 +112,8 @@ class _Resolver:
         return Axis(name, self.reader.levels[name], stratum.mixed_by if stratum else None)
 
     def compartment(self, name: str) -> Compartment:
-        place, value, cells = f"initial.{name}", self.model.initial.get(name, 0.0), self.cells(name)
+        place, value = f"initial.{name}", self.model.initial.get(name, 0.0)
+        cells = self.layout.cells(name)
         allowed = WHOLE if self.model.moves_whole_people else NON_NEGATIVE
         masks = (self.histories.novel,) if self.histories and name in self.layout.carriers else ()
         axes, rest = cells, None

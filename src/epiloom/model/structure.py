@@ -231,6 +231,16 @@ class Structure:
         return tuple((one.source, one.target) for one in self.flows if one.source and one.target)
 
     @cached_property
+    def crossed_axes(self) -> frozenset[str]:
+        """Those along which anybody moves."""
+        return frozenset(relabel.axis for flow in self.flows for relabel in flow.relabels)
+
+    @cached_property
+    def unit_axes(self) -> tuple[str, ...]:
+        """Those that every compartment has and nobody moves along."""
+        return tuple(axis for axis in self.population_axes if axis not in self.crossed_axes)
+
+    @cached_property
     def axes_of(self) -> dict[str, tuple[str, ...]]:
         """The axes of everything that results can show."""
         groups: dict[str, Sequence[Any]] = {one.name: [one] for one in self.compartments}
@@ -258,9 +268,8 @@ class Structure:
     @property
     def keeps_N(self) -> bool:
         """Whether nobody enters or leaves a stratum."""
-        moving = {relabel.axis for flow in self.flows for relabel in flow.relabels}
         closed = all(flow.source and flow.target for flow in self.flows)
-        return closed and moving.isdisjoint(self.population_axes)
+        return closed and self.crossed_axes.isdisjoint(self.population_axes)
 
     @property
     def scales_to_R0(self) -> bool:

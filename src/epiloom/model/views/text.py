@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from epiloom.model.histories import WANING
+from epiloom.model.histories import NOVEL, WANING
 from epiloom.model.parts import Flow
 from epiloom.model.priors import Prior
 from epiloom.model.structure import Movement
@@ -70,7 +70,7 @@ def _remarks(model: "Model", flow: Flow | None, part: Movement) -> Iterator[str]
         yield f"to any other {flow.between}"
     for axis, shares in flow.into.items() if flow else ():
         yield f"into {axis} {written(shares)}"
-    if "strains.novel" in part.masks:
+    if NOVEL in part.masks:
         yield "by a strain not yet had"
     if part.flow == WANING and not flow:
         yield "forgets a strain"
@@ -108,7 +108,7 @@ def _flux(model: "Model", part: Movement) -> str:
         relative = "" if flow.rate is None else f" * {_factor(flow.rate)}"
         rate = f"{_factor(flow.R0)} / unit_R0{relative}"
     factors = [rate, *[_prevalence(model, part)] * bool(part.by)] if part.by else [rate]
-    factors += ["susceptibility"] * bool("strains.novel" in part.masks and source)
+    factors += ["susceptibility"] * bool(NOVEL in part.masks and source)
     if source and _ends_stages(part):
         factors += [str(model.stages[source].count), f"{source}[last stage]"]
     elif source and not (flow and flow.at and model.latents[flow.at].share is None):
