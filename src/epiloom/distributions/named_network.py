@@ -128,7 +128,7 @@ class NamedNetwork(Network):
     def bind(self, counts: Counts, guarded: bool = True) -> tuple[Transitions, Any]:
         structure, numbers = self.structure, jax.tree.map(jnp.asarray, self.numbers)
         scope = Scope(structure, numbers, {}, jnp, nan_if_out_of_range if guarded else unguarded)
-        own = wiring.transitions_of(structure, False)
+        own = wiring.transitions_of(structure)
         if self.positions.units == tuple(structure.levels):
             return own, wiring.settled(scope, counts)
 

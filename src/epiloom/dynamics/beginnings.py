@@ -40,7 +40,7 @@ class FirstCounts(NamedTuple):
 
 def _untallied(structure: Structure) -> Transitions:
     """The transitions without their tallies, which never come to rest."""
-    transitions = wiring.transitions_of(structure, False)
+    transitions = wiring.transitions_of(structure)
     tallies = {name for gauge in structure.gauges for name in wiring.chain(gauge)[-1:]}
     flows = [
         replace(flow, routes=tuple(r for r in flow.routes if r.compartment not in tallies))

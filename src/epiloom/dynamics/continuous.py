@@ -46,6 +46,14 @@ class Walk(NamedTuple):
     log: Log | None
 
 
+class _Stretch(NamedTuple):
+    """A stretch of time with no switch."""
+
+    first: Any
+    last: Any  # the last instant before the switch
+    until: Any  # the first after it
+
+
 class _Turn(NamedTuple):
     """Each turn first enters the last one's event, so that XLA can write before it reads."""
 
@@ -69,9 +77,19 @@ def _bound(hazards: Afresh, walk: Walk, last: Array) -> tuple[Array, Array]:
     return 1.02 * highest + spread, ~tight
 
 
-def _draw(hazards: Afresh, key: Array, ends: tuple[Any, Any, Any], turn: _Turn) -> _Turn:
+def _stored(*values: Any) -> Any:
+    """`in_one_loop` for flags and indices too, which pass through it as floats."""
+    floats = in_one_loop(jax.tree.map(lambda x: x.astype(float), values))
+    return jax.tree.map(lambda x, like: x.astype(like.dtype), floats, values)
+
+
+def _written(log: Log, index: Array, row: Log) -> Log:
+    return jax.tree.map(lambda xs, x: lax.dynamic_update_index_in_dim(xs, x, index, 0), log, row)
+
+
+def _draw(hazards: Afresh, key: Array, stretch: _Stretch, turn: _Turn) -> _Turn:
     """Move to the next event or candidate, or to the end of the window or the stretch."""
-    (draws, due, walk), (first, last, until) = turn, ends
+    (draws, due, walk), (first, last, until) = turn, stretch
     walk = walk._replace(book=hazards.after(due, walk.book))
     key, going, window = child(key, draws), _going(walk, until), walk.window
     effort = -log(uniform(child(key, "wait")))
@@ -92,16 +110,12 @@ def _draw(hazards: Afresh, key: Array, ends: tuple[Any, Any, Any], turn: _Turn) 
         total, event = hazards.choose(key, walk.book, first)
         time = jnp.where(total > 0, jnp.minimum(walk.time + effort / total, until), until)
         fires, sound, pace, busy = time < until, total < jnp.inf, total, jnp.zeros(())
-    busy = busy if walk.log else jnp.fmax(busy, pace)
+    busy = busy if walk.log else jnp.fmax(busy, pace)  # a log limits the events by itself
     left = jnp.minimum(until - walk.time, 1)
     sound &= (draws < _PATIENCE) | ~(busy * left > MOST_EVENTS_A_DAY)
     fires &= going & sound
     event = Event(jnp.where(fires, event.flow, len(hazards.shapes)), event.cell)
-    outcome = time, window, sound, fires, total, event
-    stored = in_one_loop(jax.tree.map(lambda x: x.astype(float), outcome))
-    time, window, sound, fires, total, event = jax.tree.map(
-        lambda x, like: x.astype(like.dtype), stored, outcome
-    )
+    time, window, sound, fires, total, event = _stored(time, window, sound, fires, total, event)
     row = Log(jnp.where(fires, time, jnp.inf), *event)
     walk = Walk(
         time=jnp.where(going & sound, time, walk.time),
@@ -110,23 +124,20 @@ def _draw(hazards: Afresh, key: Array, ends: tuple[Any, Any, Any], turn: _Turn) 
         sound=jnp.where(going, sound, walk.sound),
         events=walk.events + fires,
         alive_at=jnp.where(going & (total > 0), time, walk.alive_at),
-        log=walk.log and Log._make(map(_writer(walk.events), walk.log, row)),
+        log=walk.log and _written(walk.log, walk.events, row),
     )
     return _Turn(draws + 1, event, walk)
 
 
-def _writer(row: Array) -> Any:
-    return lambda column, value: lax.dynamic_update_index_in_dim(column, value, row, 0)
+def _run_through(hazards: Afresh, key: Array, walk: Walk, stretch: _Stretch) -> Walk:
+    nothing = hazards.no_event
 
+    def unfinished(turn: _Turn) -> Array:
+        return any_in_batch(_going(turn.walk, stretch.until) | (turn.due.flow != nothing.flow))
 
-def _stretch(hazards: Afresh, key: Array, walk: Walk, ends: tuple[Any, Any, Any]) -> Walk:
-    """Run through a stretch with no switch: its first and last instants, and the time it ends."""
-    nothing = Event(jnp.int32(len(hazards.shapes)), jnp.int32(0))
-    return lax.while_loop(
-        lambda turn: any_in_batch(_going(turn.walk, ends[2]) | (turn.due.flow != nothing.flow)),
-        functools.partial(_draw, hazards, key, ends),
-        _Turn(jnp.zeros((), int), nothing, walk._replace(book=hazards.hold(walk.book, ends[0]))),
-    ).walk
+    walk = walk._replace(book=hazards.hold(walk.book, stretch.first))
+    draw = functools.partial(_draw, hazards, key, stretch)
+    return lax.while_loop(unfinished, draw, _Turn(jnp.zeros((), int), nothing, walk)).walk
 
 
 def run(
@@ -147,8 +158,8 @@ def run(
         blank = Log._make(jnp.full(most_events + 2, value) for value in padding)
     book, last = hazards.hold(hazards.open(counts), start), jnp.inf if end is None else end
     walk = Walk(start, book, jnp.ones(()), jnp.array(True), jnp.zeros((), int), start, blank)
-    if not (hazards.switches.exist or hazards.switches.drifts):
-        return _stretch(hazards, key, walk, (start, last, last))
+    if not hazards.vary_in_time:
+        return _run_through(hazards, key, walk, _Stretch(start, last, last))
 
     def unfinished(carry: tuple[Array, Array, Array, Walk]) -> Array:
         count, _, _, walk = carry
@@ -162,7 +173,7 @@ def run(
         else:
             furthest = jnp.minimum(now + jnp.maximum(1, (end - start) / 10_000), end)
         before, after = hazards.switches.bracket(now, furthest)
-        later = _stretch(hazards, child(key, count), walk, (now, before, after))
+        later = _run_through(hazards, child(key, count), walk, _Stretch(now, before, after))
         busy = any_in_batch(later.events > walk.events)  # so that a batch shares its stretches
         return count + 1, after, jnp.where(busy, after, busy_at), later
 

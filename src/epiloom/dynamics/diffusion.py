@@ -93,9 +93,6 @@ def diffuse(
     field, end = vector_field(transitions, parameters, counts), start + duration
     switches = Switches(field)
 
-    def hazards(time: Array, counts: Counts) -> Counts:
-        return transitions.hazards(transitions.rates(time, counts, parameters), counts)
-
     def half_to_half(leg: _Leg) -> _Leg:
         now, counts = leg.decided_to, leg.counts
         fastest = fastest_exit(transitions, transitions.rates(now, counts, parameters))
@@ -108,7 +105,8 @@ def diffuse(
         solved = in_fixed_steps(refined_rk4, field, leg.solved_to, counts, days, step)
 
         def shake() -> Counts:
-            variances = {name: x * (until - now) for name, x in hazards(middle, solved).items()}
+            hazards = transitions.hazards_at(middle, solved, parameters)
+            variances = {name: x * (until - now) for name, x in hazards.items()}
             return _shaken(transitions, child(key, leg.number), solved, variances)
 
         counts = lax.cond(any_in_batch(now < end), shake, lambda: solved)
@@ -137,7 +135,7 @@ def with_linear_noise(
     field, time = vector_field(transitions, parameters, counts), start + h / 2
     end = in_fixed_steps(refined_rk4, field, start, counts, h, h)
     middle = jax.tree.map(lambda a, b: (a + b) / 2, counts, end)
-    hazards = transitions.hazards(transitions.rates(time, middle, parameters), middle)
+    hazards = transitions.hazards_at(time, middle, parameters)
     events = {name: child(key, name).matching(0.0, h * x) for name, x in hazards.items()}
     shock = carried = transitions.after(jax.tree.map(jnp.zeros_like, counts), events)
     slope = jax.linearize(functools.partial(field, time), middle)[1]

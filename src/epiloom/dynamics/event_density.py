@@ -35,7 +35,7 @@ def _exposure(hazards: Afresh, book: Book, since: Array, until: Array, by_cell: 
             return functools.reduce(jnp.add, hazards.table(book, time).values())
         return hazards.total(book, time)
 
-    if not (hazards.switches.exist or hazards.switches.drifts):
+    if not hazards.vary_in_time:
         return total(since) * (until - since)
     nothing, span = jnp.zeros(jax.eval_shape(total, since).shape), until - since
     field = traced(lambda time, _: total(time), np.float64(0), nothing).folded()
@@ -70,6 +70,7 @@ def hazards_and_exposures(
         exposure = _exposure(hazards, book, row.since, row.until, by_cell)
         return hazards.of(row.event, book, row.until), exposure
 
+    # Where every rate is worked out afresh anyway, one batch serves a whole block of states.
     one_by_one = type(hazards) is not Afresh
 
     def step(book: Book, row: _Row) -> tuple[Book, Any]:
@@ -80,7 +81,7 @@ def hazards_and_exposures(
         book, results = lax.scan(jax.checkpoint(step), book, rows)
         return book, results if one_by_one else jax.vmap(terms)(results, rows)
 
-    nothing = Event(jnp.int32(len(transitions.flows)), jnp.int32(0))
+    nothing = hazards.no_event
     previous = jax.tree.map(lambda first, x: jnp.append(first, x[:-1]), nothing, events)
     table = _Row(jnp.append(start, times[:-1]), previous, times, events)
     table = jax.tree.map(in_blocks, table, _Row(times[-1], nothing, times[-1], nothing))

@@ -36,13 +36,21 @@ class Event(NamedTuple):
     cell: Array  # counted through the flow's whole shape
 
 
+class _Totals(NamedTuple):
+    """Hazards, added up at the rates of one time."""
+
+    by_unit: Array
+    by_block: Array  # of units
+    time: Array
+
+
 class Book(NamedTuple):
     """The counts, and whatever a keeper has worked out from them."""
 
     counts: Counts
     pressures: Sequence[Array] = ()
     peaks: Sequence[Array] = ()
-    totals: Sequence[Array] = ()  # the hazard of each unit, and of each block of units
+    totals: Any = None  # `Nearby`'s `_Totals`
 
 
 def _sum(parts: Sequence[Array]) -> Array:
@@ -65,13 +73,18 @@ def _look_up(table: Counts, event: Event) -> Array:
 class Afresh:
     def __init__(self, transitions: Transitions, parameters: Any, like: Counts) -> None:
         self.transitions, self.parameters = transitions, parameters
-
-        def table(time: Array, counts: Counts) -> Counts:
-            return transitions.hazards(transitions.rates(time, counts, parameters), counts)
-
+        table = functools.partial(transitions.hazards_at, parameters=parameters)
         self.switches = Switches(traced(table, np.float64(0), like))
         shapes = jax.eval_shape(table, np.float64(0), like)
         self.shapes = {flow.name: shapes[flow.name].shape for flow in transitions.flows}
+
+    @property
+    def no_event(self) -> Event:
+        return Event(jnp.int32(len(self.shapes)), jnp.int32(0))
+
+    @property
+    def vary_in_time(self) -> bool:
+        return self.switches.exist or self.switches.drifts
 
     def open(self, counts: Counts) -> Book:
         return Book(counts)
@@ -82,8 +95,7 @@ class Afresh:
 
     def table(self, book: Book, time: Array) -> Counts:
         """The hazard of each flow in each cell."""
-        rates = self.transitions.rates(time, book.counts, self.parameters)
-        return self.transitions.hazards(rates, book.counts)
+        return self.transitions.hazards_at(time, book.counts, self.parameters)
 
     def total(self, book: Book, time: Array) -> Array:
         table = self.table(book, time).values()
@@ -118,7 +130,7 @@ class Afresh:
 
 class ByColumn(Afresh):
     def __init__(self, afresh: Afresh, linear: Linear) -> None:
-        vars(self).update(vars(afresh))
+        vars(self).update(vars(afresh))  # so that the rates are not traced again
         self.linear = linear
 
     def open(self, counts: Counts) -> Book:
@@ -185,9 +197,8 @@ class ByColumn(Afresh):
     def _added(self, name: str, whole: Array, gain: Array, unit: Array) -> Array:
         if (dimension := self.linear.dimensions.get(name)) is None:
             return whole + gain
-        return whole.at[(*[slice(None)] * dimension, unit[None])].add(
-            gain, mode="promise_in_bounds"
-        )
+        part = (*[slice(None)] * dimension, unit[None])
+        return whole.at[part].add(gain, mode="promise_in_bounds")
 
     def _at(self, arrays: Counts, units: Array | None) -> Counts:
         """The parts of some compartments' or flows' arrays that belong to these units."""
@@ -224,14 +235,15 @@ class Nearby(ByColumn):
 
     def hold(self, book: Book, time: Array) -> Book:
         blocks = in_blocks(self._by_unit(book, time, None))
-        return book._replace(totals=(blocks.ravel(), total(blocks), jnp.asarray(time, float)))
+        totals = _Totals(blocks.ravel(), total(blocks), jnp.asarray(time, float))
+        return book._replace(totals=totals)
 
     def total(self, book: Book, time: Array) -> Array:
-        return total(book.totals[1])
+        return total(book.totals.by_block)
 
     def choose(self, key: Array, book: Book, time: Array) -> tuple[Array, Event]:
-        unit = pick(child(key, 1), *book.totals[:2])[None]
-        table = self._table(book, book.totals[2], self._pressures(book, unit), unit)
+        unit = pick(child(key, 1), book.totals.by_unit, book.totals.by_block)[None]
+        table = self._table(book, book.totals.time, self._pressures(book, unit), unit)
         flow, own = _choose(key, table)[1]
         cell = _look_up(self._at(self._cells(), unit), Event(flow, own))
         return self.total(book, time), Event(flow, cell.astype(jnp.int32))
@@ -244,7 +256,7 @@ class Nearby(ByColumn):
         by_unit = by_unit.at[touched].set(self._by_unit(book, time, touched))
         blocks = touched // BLOCK
         by_block = by_block.at[blocks].set(total(by_unit.reshape(-1, BLOCK)[blocks]))
-        return book._replace(totals=(by_unit, by_block, time))
+        return book._replace(totals=_Totals(by_unit, by_block, time))
 
 
 def keeper(

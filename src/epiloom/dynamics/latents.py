@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from epiloom.model.scope import Scope
-from epiloom.model.structure import Process
+from epiloom.model.structure import Process, Structure
 from epiloom.numerics import draws
 from epiloom.numerics.batch import any_in_batch
 from epiloom.numerics.elementary import polynomial
@@ -22,6 +22,11 @@ _BRIDGE_SERIES = (1 / 6, -1 / 60, 17 / 10080, -31 / 181440)
 def held_as(latent: Process) -> tuple[str, ...]:
     """Its names in the state."""
     return (latent.name, f"{latent.name}.slope") if latent.kind == "trend" else (latent.name,)
+
+
+def all_held(structure: Structure) -> list[str]:
+    """The names of all the latents' arrays in the state."""
+    return [name for latent in structure.latents for name in held_as(latent)]
 
 
 def initial(latent: Process, key: Key, scope: Scope) -> Deviations:

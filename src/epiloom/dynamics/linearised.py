@@ -103,7 +103,7 @@ class Linearised:
     ) -> None:
         structure = known.structure
         self.infection, self.scope = infection, known
-        self.transitions = wiring.transitions_of(structure, False)
+        self.transitions = wiring.transitions_of(structure)
         axes_of = structure.cells_of
         self.blocks = Blocks(known, {name: axes_of[name] for name in members}, infection.separate)
         self.counts = counts = jax.tree.map(jnp.asarray, counts)

@@ -17,7 +17,7 @@ def vector_field(transitions: Transitions, parameters: Any, like: Counts) -> Tra
     """Each compartment's inflows less its outflows, at a time and counts `like` these."""
 
     def field(time: Array, counts: Counts) -> Counts:
-        fluxes = transitions.hazards(transitions.rates(time, counts, parameters), counts)
+        fluxes = transitions.hazards_at(time, counts, parameters)
         change: Counts = {}
         for flow in transitions.flows:
             flux = fluxes[flow.name]

@@ -107,7 +107,7 @@ def _with_sound_steps(
         steps = joined([*earlier, schedule.steps])
         step = sound_step(model, system, start.numbers, steps)
         if noisy:
-            transitions = wiring.transitions_of(system.structure, False)
+            transitions = wiring.transitions_of(system.structure)
             rates = transitions.rates(start.given["t"], start.given, start)
             step /= max(1, step * float(fastest_exit(transitions, rates)) / MOST_LEAVING)
         parts = substeps(schedule.steps.duration, step)

@@ -66,7 +66,7 @@ def filled(known: Scope, time: Any, counts: Counts) -> Counts:
     """The queues, had each signal always grown as it does at these counts."""
     if not (daily := [gauge for gauge in known.structure.gauges if gauge.daily]):
         return {}
-    field = vector_field(wiring.transitions_of(known.structure, False), known, counts)
+    field = vector_field(wiring.transitions_of(known.structure), known, counts)
 
     def slopes(counts: Counts) -> Counts:
         return field(jnp.asarray(time, float), counts)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from epiloom.dynamics.latents import held_as
+from epiloom.dynamics.latents import all_held
 from epiloom.dynamics.ode import in_fixed_steps, vector_field
 from epiloom.dynamics.schedule import Step, substeps
 from epiloom.dynamics.system import Numbers, State, System
@@ -40,7 +40,7 @@ def _median_path(system: System, numbers: Numbers, steps: Step, count: int, halv
 
     system, key = replace(system, move=plain_rk4), jax.random.key(0)
     state = system.initial(key, numbers)
-    state |= {name: 0 * state[name] for one in system.structure.latents for name in held_as(one)}
+    state |= {name: 0 * state[name] for name in all_held(system.structure)}
 
     def advance(index: Array, carry: tuple[State, State]) -> tuple[State, State]:
         state = system.advance(key, carry[0], numbers, member(steps, index))

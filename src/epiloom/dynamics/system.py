@@ -50,6 +50,10 @@ def _knowing(scope: Scope, latent: Process, state: State) -> Scope:
     return scope.also({latent.name: latents.natural(latent, state[latent.name], scope)})
 
 
+def _unzipped(pairs: dict[str, tuple[Array, Array]]) -> tuple[State, State]:
+    return {name: x[0] for name, x in pairs.items()}, {name: x[1] for name, x in pairs.items()}
+
+
 @dataclass(frozen=True)
 class System:
     structure: Structure
@@ -141,8 +145,8 @@ class System:
 
     def realised(self, key: Array, state: State, numbers: Numbers) -> State:
         """A state that the dynamics can go on from, near one that a Gaussian filter made."""
-        state, structure = self.project(state, numbers), self.structure
-        others = {CLOCK, *(name for one in structure.latents for name in latents.held_as(one))}
+        state = self.project(state, numbers)
+        others = {CLOCK, *latents.all_held(self.structure)}
         counts = {name: x for name, x in state.items() if name not in others}
         return state | rounded(self._fixed(numbers), counts, uniform(key))
 
@@ -178,11 +182,11 @@ class System:
         return {name: x.expectation for name, x in self._reports(state, numbers, step).items()}
 
     def moments(self, state: State, numbers: Numbers, step: Step) -> tuple[State, State]:
-        both = {name: x.moments() for name, x in self._reports(state, numbers, step).items()}
-        return {name: x[0] for name, x in both.items()}, {name: x[1] for name, x in both.items()}
+        reports = self._reports(state, numbers, step)
+        return _unzipped({name: report.moments() for name, report in reports.items()})
 
     def outliers(
         self, seen: State, state: State, numbers: Numbers, step: Step
     ) -> tuple[State, State]:
-        both = {k: x.as_outlier(seen[k]) for k, x in self._reports(state, numbers, step).items()}
-        return {name: x[0] for name, x in both.items()}, {name: x[1] for name, x in both.items()}
+        reports = self._reports(state, numbers, step)
+        return _unzipped({name: report.as_outlier(seen[name]) for name, report in reports.items()})

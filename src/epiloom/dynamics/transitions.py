@@ -87,6 +87,9 @@ class Transitions:
             for flow in self.flows
         }
 
+    def hazards_at(self, time: Array, counts: Counts, parameters: Any) -> Counts:
+        return self.hazards(self.rates(time, counts, parameters), counts)
+
     def after(self, counts: Counts, moved: Counts) -> Counts:
         """The counts once these events have happened."""
         for flow in self.flows:

@@ -12,10 +12,9 @@ from epiloom.model.structure import CLOCK
 
 def _floors(scope: Scope) -> dict[str, float]:
     """The least value of each array of the state that is not a count."""
-    processes = scope.structure.latents
-    floors = {name: -jnp.inf for latent in processes for name in latents.held_as(latent)}
-    floors |= {latent.name: -1.0 for latent in processes if latent.kind == "gamma_noise"}
-    return floors | {CLOCK: -jnp.inf}
+    structure = scope.structure
+    floors = dict.fromkeys([CLOCK, *latents.all_held(structure)], -jnp.inf)
+    return floors | {x.name: -1.0 for x in structure.latents if x.kind == "gamma_noise"}
 
 
 def _total(scope: Scope, counts: Counts) -> Labelled:

@@ -94,7 +94,7 @@ def _rates_in(scope: Scope) -> Counts:
     return rates
 
 
-def transitions_of(structure: Structure, count_flows: bool) -> Transitions:
+def transitions_of(structure: Structure, count_flows: bool = False) -> Transitions:
     """The model's transitions. Their parameters come from `settled`."""
     axes_of = structure.axes_of | structure.cells_of | hidden_axes(structure, count_flows)
     return Transitions(
