@@ -9,14 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from epiloom.dynamics.beginnings import (
-    FIRST_COUNTS,
-    FirstCounts,
-    equilibrium,
-    on_the_mode,
-    worked_out,
-)
+from epiloom.dynamics.beginnings import equilibrium, worked_out
 from epiloom.dynamics.faults import NO_BEGINNING
+from epiloom.dynamics.growing_mode import FIRST_COUNTS, FirstCounts, on_the_mode
 from epiloom.dynamics.linearised import Linearised, at_invasion, unit_R0
 from epiloom.dynamics.movers import adaptive_ode
 from epiloom.dynamics.system import BEGINNING, Numbers, System, nan_if_out_of_range

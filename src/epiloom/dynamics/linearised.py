@@ -1,9 +1,8 @@
 """How a few more infected people would spread: reproduction numbers and the growing mode."""
 
 import functools
-import math
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from epiloom.dynamics import wiring
+from epiloom.dynamics.packing import Packing
 from epiloom.dynamics.transitions import Counts, add_to
 from epiloom.model.axes import Labelled
 from epiloom.model.cells import laid_out
@@ -30,36 +30,6 @@ _ENDLESS = 1e20
 _FEW = 1e-12
 
 Rates = Callable[[Counts], Counts]
-
-
-class Blocks:
-    """Some compartments as one array (block, entry), with a block for each separate epidemic."""
-
-    def __init__(self, scope: Scope, axes_of: dict[str, tuple[str, ...]], separate: Sequence[str]):
-        self.axes_of, self._shape = axes_of, scope.shape
-        self._orders = {
-            name: (*separate, *(axis for axis in axes if axis not in separate))
-            for name, axes in axes_of.items()
-        }
-        blocks = math.prod(scope.shape(tuple(separate)))
-        self._widths = [math.prod(scope.shape(axes)) // blocks for axes in axes_of.values()]
-        self.shape = blocks, sum(self._widths)
-
-    def packed(self, counts: Counts) -> Array:
-        parts = []
-        for name, axes in self.axes_of.items():
-            values = jnp.broadcast_to(counts.get(name, 0.0), self._shape(axes))
-            parts.append(
-                Labelled(values, axes).along(self._orders[name]).reshape(self.shape[0], -1)
-            )
-        return jnp.concatenate(parts, axis=1)
-
-    def unpacked(self, array: Array) -> Counts:
-        parts = jnp.split(array, np.cumsum(self._widths)[:-1], axis=1)
-        return {
-            name: Labelled(part.reshape(self._shape(order)), order).along(self.axes_of[name])
-            for (name, order), part in zip(self._orders.items(), parts, strict=True)
-        }
 
 
 def _feels(flow: Movement, members: Collection[str]) -> bool:
@@ -104,8 +74,8 @@ class Linearised:
         structure = known.structure
         self.infection, self.scope = infection, known
         self.transitions = wiring.transitions_of(structure)
-        axes_of = structure.cells_of
-        self.blocks = Blocks(known, {name: axes_of[name] for name in members}, infection.separate)
+        axes_of = {name: structure.cells_of[name] for name in members}
+        self.packing = Packing(known, axes_of, infection.separate)
         self.counts = counts = jax.tree.map(jnp.asarray, counts)
         self._alive = known.also(wiring.present(structure, counts))["N"]
         known = known.also({"N": self._alive.values})
@@ -139,26 +109,27 @@ class Linearised:
     def _exits(self) -> Array:
         exits: Counts = {}
         for flow in self.transitions.flows:
-            if flow.source in self.blocks.axes_of:
-                ones = jnp.ones(self.scope.shape(self.blocks.axes_of[flow.source]))
+            if flow.source in self.packing.axes_of:
+                ones = jnp.ones(self.scope.shape(self.packing.axes_of[flow.source]))
                 add_to(exits, flow.source, flow.departures(self.rates[flow.name] * ones))
-        return jnp.maximum(self.blocks.packed(exits), _SLOWEST_EXIT)
+        return jnp.maximum(self.packing.packed(exits), _SLOWEST_EXIT)
 
     def _gains(self, more: Array, by_infection: bool) -> Array:
-        return self.blocks.packed(self.gains(self.blocks.unpacked(more), by_infection))
+        return self.packing.packed(self.gains(self.packing.unpacked(more), by_infection))
 
     def _unbounded(self) -> Array:
         """For each block, whether the infected move to an empty stratum that others meet.
 
         Alone there, any number of them is a prevalence of 1, so nothing is linear.
         """
-        structure, axes_of = self.scope.structure, self.blocks.axes_of
+        structure, axes_of = self.scope.structure, self.packing.axes_of
         pooled = [axis.name for axis in structure.axes if axis.mixed_by == "mixing"]
         met = self._alive.total([axis for axis in self._alive.axes if axis in pooled])
         moves = {one.axis for f in structure.flows if f.source in axes_of for one in f.relabels}
         if moves.isdisjoint(met.axes) or not any(flow.by for flow in structure.flows):
-            return jnp.zeros(self.blocks.shape[0], bool)
-        empty = self.blocks.packed({x: 1.0 * (met.along(axes) == 0) for x, axes in axes_of.items()})
+            return jnp.zeros(self.packing.shape[0], bool)
+        nobody = {name: 1.0 * (met.along(axes) == 0) for name, axes in axes_of.items()}
+        empty = self.packing.packed(nobody)
         days = occupancy(functools.partial(self._gains, by_infection=False), self._exits, 1 - empty)
         return self._gains(days * empty, True).sum(axis=1) > 0
 
@@ -169,7 +140,7 @@ class Linearised:
             flow.target or "" for flow in structure.flows if flow.name in self.infection.flows
         ]
         axes_of = {name: structure.axes_of[name] for name in targets}
-        entered = Blocks(self.scope, axes_of, self.infection.separate)
+        entered = Packing(self.scope, axes_of, self.infection.separate)
 
         def next_generation(cases: Array) -> Array:
             parts = entered.unpacked(cases).items()
@@ -177,8 +148,8 @@ class Linearised:
                 name: laid_out(structure, Labelled(x, axes_of[name]), name) for name, x in parts
             }
             transfer = functools.partial(self._gains, by_infection=False)
-            days = occupancy(transfer, exits, self.blocks.packed(entries))
-            new = self.scope.also(self.gains(self.blocks.unpacked(days), True))
+            days = occupancy(transfer, exits, self.packing.packed(entries))
+            new = self.scope.also(self.gains(self.packing.unpacked(days), True))
             return entered.packed({name: new[name].values for name in axes_of})
 
         value = leading(next_generation, entered.shape)[0]
@@ -188,10 +159,10 @@ class Linearised:
         """The growth rate per day, and the counts that keep their proportions as they grow."""
         exits = self._exits
         value, vector = leading(
-            lambda x: self._gains(x, True) + self._gains(x, False) - exits * x, self.blocks.shape
+            lambda x: self._gains(x, True) + self._gains(x, False) - exits * x, self.packing.shape
         )
         value, vector = nan_if_not(~self._unbounded().any(), (value, vector))
-        return self._by_block(value), self.blocks.unpacked(vector)
+        return self._by_block(value), self.packing.unpacked(vector)
 
     def _by_block(self, values: Array) -> Labelled:
         separate = self.infection.separate

@@ -10,12 +10,12 @@ from epiloom.data.series import has_values
 from epiloom.data.timeline import Timeline
 from epiloom.data.vintages import Release
 from epiloom.dynamics import wiring
-from epiloom.dynamics.beginnings import FirstCounts
 from epiloom.dynamics.blocks import blocks_along
 from epiloom.dynamics.coverage import require_timed_parts
 from epiloom.dynamics.derived import behaviour, stated_numbers, without_stale
 from epiloom.dynamics.diffusion import MOST_LEAVING, fastest_exit
 from epiloom.dynamics.faults import explain
+from epiloom.dynamics.growing_mode import FirstCounts
 from epiloom.dynamics.movers import adaptive_ode, mover_of
 from epiloom.dynamics.schedule import Schedule, make_schedule, substeps
 from epiloom.dynamics.step_check import sound_step
