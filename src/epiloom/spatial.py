@@ -19,12 +19,10 @@ __all__ = ["pdist", "sparse_pdist"]
 def pdist(a: ArrayLike, b: ArrayLike | None = None, geometry: Geometry = "planar") -> Array:
     """The [N, M] distances between [N, D] and [M, D] coordinates; in km for "lonlat"."""
     require_known("geometry", "choice", [geometry], get_args(Geometry))
-    both = a, a if b is None else b
-    if any(isinstance(x, jax.core.Tracer) for x in both):
-        return traced_between(jnp.asarray(both[0], float), jnp.asarray(both[1], float), geometry)
-    return jnp.asarray(
-        between_all(np.asarray(both[0], float), np.asarray(both[1], float), geometry)
-    )
+    b = a if b is None else b
+    if any(isinstance(x, jax.core.Tracer) for x in (a, b)):
+        return traced_between(jnp.asarray(a, float), jnp.asarray(b, float), geometry)
+    return jnp.asarray(between_all(np.asarray(a, float), np.asarray(b, float), geometry))
 
 
 def sparse_pdist(

@@ -51,8 +51,8 @@ def over_leading(function: Callable[..., Any], shape: tuple[int, ...], *trees: A
 
 def for_each_draw(draw: Callable[[Array], Any], key: Array, shape: tuple[int, ...]) -> Any:
     """Independent draws. The first ones do not depend on how many there are."""
-    numbers = jnp.arange(math.prod(shape)).reshape(shape)
-    return over_leading(lambda number: draw(child(key, number)), shape, numbers)
+    indices = jnp.arange(math.prod(shape)).reshape(shape)
+    return over_leading(lambda index: draw(child(key, index)), shape, indices)
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:

@@ -36,12 +36,8 @@ def from_table(network: Network, source: Source, fewest_rows: int) -> EventList:
         for axis, levels in network.levels.items():
             unit = unit * len(levels) + table.indices(axis, levels)
     order, spare = np.argsort(time, kind="stable"), (0, max(fewest_rows - len(table), 0))
-    cut = (
-        table.numbers("truncated") > 0
-        if table.positions("truncated")
-        else np.zeros(len(table), bool)
-    )
-    columns = zip(
-        (time, flow, unit, cut), (np.inf, len(network.flows), NO_UNIT, False), strict=True
-    )
+    cut = np.zeros(len(table), bool)
+    if table.positions("truncated"):
+        cut = table.numbers("truncated") > 0
+    columns = [(time, np.inf), (flow, len(network.flows)), (unit, NO_UNIT), (cut, False)]
     return EventList(*(np.pad(x[order], spare, constant_values=blank) for x, blank in columns))

@@ -66,7 +66,7 @@ def _network(
             "a value for each period, among the parameters.",
         )
     values = {name: as_floats(f"parameters.{name}", value) for name, value in given.items()}
-    structure = model.resolved.structure
+    resolved, structure = model.resolved, model.resolved.structure
     definitions = {one.name: one for one in structure.definitions}
     for name, value in values.items():
         require(value, FINITE, lambda *_, name=name: f"parameters.{name}")
@@ -83,11 +83,11 @@ def _network(
         beginning=None,
         fixed=structure.fixed | steady,
     )
-    resolved = model.resolved
     numbers = derived.without_stale(resolved, derived.stated_numbers(resolved, start), values)
     numbers |= {name: x for name, x in values.items() if name not in model.latents}
-    numbers = derived.completed(resolved, _with_parameters(resolved.structure, structure), numbers)
-    state = _initial_state(_with_parameters(resolved.structure, structure), numbers)
+    reshaped = _with_parameters(resolved.structure, structure)
+    numbers = derived.completed(resolved, reshaped, numbers)
+    state = _initial_state(reshaped, numbers)
     numbers = {key: x for key, x in numbers.items() if key != BEGINNING} | values
     positions = Positions.of(resolved.at_start(start, checked=False))
     network = NamedNetwork(numbers, structure, positions, derived.behaviour(resolved))

@@ -64,7 +64,7 @@ class Positions(NamedTuple):
         if (count := sum(len(own.cells) for own in events.values())) > MOST_TRANSITIONS:
             problem = f"has {count:,} transitions in each unit. The limit is {MOST_TRANSITIONS:,}."
             raise InputError("model", problem)
-        pairs = [pair for own in events.values() for pair in zip(*own[1:], strict=True)]
+        pairs = [pair for x in events.values() for pair in zip(x.sources, x.targets, strict=True)]
         return cls(
             units,
             tuple(slot for name, cells in flat.cells.items() for slot in slots(name, cells)),
@@ -133,11 +133,10 @@ class NamedNetwork(Network):
             return own, wiring.settled(scope, counts)
 
         def rates(time: Array, counts: Counts, known: Scope) -> Counts:
+            given = own.rates(time, self.gathered(counts, self.positions.states), known)
             wholes = {
                 name: jnp.broadcast_to(rate, structure.shape(structure.cells_of[name]))
-                for name, rate in own.rates(
-                    time, self.gathered(counts, self.positions.states), known
-                ).items()
+                for name, rate in given.items()
             }
             return {slot.name: wholes[slot.whole][slot.part] for slot in self.positions.flows}
 

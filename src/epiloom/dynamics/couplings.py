@@ -51,6 +51,12 @@ class _Units:
         except NotLocal:
             return None
 
+    def local_axes(self, operand: ast.AST) -> tuple[str, ...] | None:
+        """The axes of a formula's value, or None if one unit's needs the counts of others."""
+        found: list[tuple[str, ...]] = []  # names cannot be returned through a trace
+        self.locally(lambda *at: found.append(evaluate(operand, self.scope(*at)).axes))
+        return found[0] if found else None
+
     def products(self) -> Iterator[_Product]:
         """Each `K @ x` over the units where K is settled and x is local."""
         known, square = self.known, {self.axis, self.axis + PRIME}
@@ -58,22 +64,13 @@ class _Units:
             for side, operand in [(node.left, node.right), (node.right, node.left)]:
                 if node in known.settled or side not in known.settled:
                     continue
-                found: list[tuple[str, ...]] = []
-
-                def note_axes(*at: Any, operand: ast.AST = operand, found: Any = found) -> None:
-                    found.append(evaluate(operand, self.scope(*at)).axes)
-
-                if set(known.settled[side].axes) == square:
-                    self.locally(note_axes)
-                for axes in found:
+                if set(known.settled[side].axes) != square:
+                    continue
+                if (axes := self.local_axes(operand)) is not None:
                     matrix = known.matrix(side, self.axis)
-                    others = [axis for axis in axes if axis != self.axis]
-                    yield _Product(
-                        node,
-                        operand,
-                        (self.axis, *others),
-                        matrix if side is node.left else matrix.T,
-                    )
+                    ordered = (self.axis, *(axis for axis in axes if axis != self.axis))
+                    matrix = matrix if side is node.left else matrix.T
+                    yield _Product(node, operand, ordered, matrix)
 
 
 def linear_in(

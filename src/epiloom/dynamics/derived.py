@@ -90,9 +90,9 @@ def _at_stated(function: Callable[..., Any], resolved: Resolved, numbers: Number
     structure = resolved.structure
     start = resolved.at_start(numbers[ORIGIN])
     for quantity in (one for flow in structure.flows for one in flow.quantities):
-        start.value(quantity)
-    spins = function is worked_out and not structure.needs_infection
-    infection = None if spins else resolved.infection
+        start.value(quantity)  # which names a value out of range; compiled code would give NaN
+    spins_up = function is worked_out and not structure.needs_infection
+    infection = None if spins_up else resolved.infection
     return jax.device_get(_compiled(function, structure, infection, behaviour(resolved), numbers))
 
 
@@ -171,6 +171,7 @@ def _growth(infection: Infection, known: Scope, time: Any) -> Any:
     return at_invasion(infection, known, time).growing_mode()[0].values
 
 
+# The same functions each time, so that `jit` finds its compiled program.
 _EQUILIBRIA = {kind: functools.partial(equilibrium, endemic=kind) for kind in (False, True)}
 
 
@@ -186,7 +187,7 @@ def reproduction_number(
     """For each separate epidemic: among the stated people, or at the disease-free equilibrium."""
     numbers = rate_numbers(resolved, origin)
     if at_equilibrium:
-        steady_counts(resolved, numbers, endemic=False)
+        steady_counts(resolved, numbers, endemic=False)  # which says why, if there is none
     values = _at_stated(_at_rest if at_equilibrium else _basic, resolved, numbers)
     return _found(values, "the reproduction number")
 

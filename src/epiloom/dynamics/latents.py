@@ -92,9 +92,8 @@ def _marks(latent: Process, key: Key, scope: Scope, count: Array) -> Array:
 
     nothing = jnp.where(count <= _MOST_SHARES, 0 * share, jnp.nan)
     count = jnp.where(count <= _MOST_SHARES, count, 0)
-    return lax.while_loop(lambda c: any_in_batch(c[0] < count), arrive, (jnp.asarray(0), nothing))[
-        1
-    ]
+    first = jnp.asarray(0), nothing
+    return lax.while_loop(lambda carry: any_in_batch(carry[0] < count), arrive, first)[1]
 
 
 def moved(latent: Process, key: Key, state: Deviations, scope: Scope, days: Array) -> Deviations:

@@ -81,11 +81,10 @@ def _first_counts(model: Model, timeline: Timeline, seen: Seen | None) -> FirstC
     return FirstCounts(opens - timeline.origin, closes - timeline.origin, values[rows])
 
 
-def _newest_rows(model: Model, timeline: Timeline, seen: Seen | None) -> Numbers:
+def _newest_rows(model: Model, timeline: Timeline, seen: Seen) -> Numbers:
     """Where the rows are that are not yet fully reported."""
     numbers: Numbers = {}
-    for name in (name for name in seen or () if model.observations[name].reported):
-        assert seen is not None
+    for name in (name for name in seen if model.observations[name].reported):
         times = np.maximum(Release(timeline.times, seen[name]).ends, NEVER)
         values = times, np.float64(timeline.spacing(name, None))
         numbers |= dict(zip(newest_row(name), values, strict=True))
@@ -135,13 +134,13 @@ def prepare(
         require_gaussian(model, method)
     structure, first = resolved.structure, _first_counts(model, after or timeline, seen)
     stated = stated_numbers(resolved, timeline.origin, first)
-    stated |= _newest_rows(model, after or timeline, seen)
+    stated |= _newest_rows(model, after or timeline, seen or {})
     require_timed_parts(model, timeline)
     infection = resolved.infection if structure.needs_infection else None
     system = System(structure, mover_of(model), count_flows, behaviour(resolved), infection)
     start = Scope(structure, stated, resolved.at_start(timeline.origin).given)
     for flow in structure.flows:
-        start.rate(flow)
+        start.rate(flow)  # which refuses one that is out of range
     schedule = _with_sound_steps(model, system, start, schedule, after, gaussian)
     numbers = without_stale(resolved, stated, varying)
     if model.initialise and model.initialise.method == "equilibrium" and BEGINNING not in numbers:

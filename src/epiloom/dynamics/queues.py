@@ -32,14 +32,10 @@ def empty(scope: Scope) -> Counts:
 
 def after_a_day(gauge: Gauge, thin: Thin, key: Key, state: Counts, scope: Scope) -> Counts:
     """The day's events join the queue, and those that are due pass from it into the tally."""
-    (today,), tally, waiting = (
-        wiring.chain(gauge),
-        wiring.tally(gauge.name),
-        still_waiting(scope, gauge),
-    )
-    before, after = (
-        jnp.concatenate(x) for x in ([waiting[:1] ** 0, waiting], [waiting, 0 * waiting[:1]])
-    )
+    today, tally = wiring.chain(gauge)[0], wiring.tally(gauge.name)
+    waiting = still_waiting(scope, gauge)
+    before = jnp.concatenate([jnp.ones_like(waiting[:1]), waiting])
+    after = jnp.concatenate([waiting, jnp.zeros_like(waiting[:1])])  # the oldest are all due
     events = jnp.concatenate([state[today][None], state[queue(gauge)]])
     chance = jnp.clip(1 - after / jnp.where(before > 0, before, 1), 0, 1)
     due = thin(key, events, chance)

@@ -152,17 +152,14 @@ class System:
 
     def describe(self, state: State, numbers: Numbers) -> State:
         structure, given = self.structure, self.given(state, numbers)
-        scope, flows = (
-            self._fixed(numbers).also(given),
-            structure.parts_of if self.count_flows else (),
-        )
+        scope = self._fixed(numbers).also(given)
         shown = {name: scope[name].values for name in given}
         if self.infection and structure.shows_R:
-            known = self._scaled(numbers).also(
-                {one.name: given[one.name] for one in structure.latents}
-            )
+            values = {latent.name: given[latent.name] for latent in structure.latents}
+            known = self._scaled(numbers).also(values)
             line = Linearised(self.infection, known, state[CLOCK], state, self.infection.infected)
             shown[R_EFFECTIVE] = line.reproduction_number().values
+        flows = structure.parts_of if self.count_flows else ()
         return shown | {name: state[wiring.tally(name)] for name in flows}
 
     def _reports(self, state: State, numbers: Numbers, step: Step) -> dict[str, Report]:

@@ -95,13 +95,14 @@ def _columns(value: Labelled) -> dict[str, str]:
 
 def contract(xp: ModuleType, left: Labelled, right: Labelled) -> Labelled:
     """`C @ x` = sum over j of C[i][j] x[j]; likewise `x @ C`, and the dot product `w @ x`."""
+    varies_by = right.axes
     if (columns := _columns(left)) and not _columns(right):
-        right, summed, other = _renamed(right, columns), set(columns.values()), right
+        right, summed = _renamed(right, columns), set(columns.values())
     elif (columns := _columns(right)) and not _columns(left):
         swap = columns | {column: axis for axis, column in columns.items()}
         return contract(xp, _renamed(right, swap), left)
     elif len(left.axes) == 1 and not columns:
-        columns, summed, other = {left.axes[0]: ""}, set(left.axes), right
+        columns, summed = {left.axes[0]: ""}, set(left.axes)
     else:
         raise InputError(
             "",
@@ -109,7 +110,7 @@ def contract(xp: ModuleType, left: Labelled, right: Labelled) -> Labelled:
             "product write sum(A * x, axis).",
         )
     for axis in columns:
-        if axis not in other.axes:
+        if axis not in varies_by:
             raise InputError("", f"@ sums over {axis}, but one side does not vary by it.")
     if left.pairs:
         (axis,), (column,) = columns, summed

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from epiloom.model.axes import PRIME
 from epiloom.model.cells import arrivals
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Movement
@@ -45,12 +46,9 @@ class Flat:
             1 if axis in self.units else size
             for axis, size in zip(axes, self.scope.shape(axes), strict=True)
         ]
-        flags = math.prod(np.asarray(self.scope[mask].along(axes)) for mask in masks) * np.ones(
-            shape
-        )
-        return np.asarray(
-            flags.any(tuple(i for i, axis in enumerate(axes) if axis in self.units), keepdims=True)
-        )
+        flags = math.prod(np.asarray(self.scope[mask].along(axes)) for mask in masks)
+        units = tuple(index for index, axis in enumerate(axes) if axis in self.units)
+        return np.asarray((flags * np.ones(shape)).any(units, keepdims=True))
 
     def events(self, flow: Movement) -> Events:
         shape = self.scope.shape(flow.axes)
@@ -71,8 +69,8 @@ class Flat:
         """A name such as `I[child, stage 2]`."""
         structure = self.scope.structure
         words = [
-            ("to " if axis.endswith("'") else "" if axis in structure.named_axes else "stage ")
-            + structure.levels[axis.removesuffix("'")][index]
+            ("to " if axis.endswith(PRIME) else "" if axis in structure.named_axes else "stage ")
+            + structure.levels[axis.removesuffix(PRIME)][index]
             for axis, index in zip(axes, cell, strict=True)
             if axis not in self.units
         ]

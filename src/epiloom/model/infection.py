@@ -14,12 +14,14 @@ from epiloom.model.structure import Movement, Structure, leaves
 
 @dataclass(frozen=True)
 class Infection:
-    """Attributes:
-    flows: The movements that are new infections.
-    infected: The compartments from which people can go on to infect.
-    homes: For each compartment, the one that its people were in before any infection.
-    spared: The compartments that people can be in without having been infected.
-    separate: The axes whose levels have epidemics of their own.
+    """The parts that a model's flows and compartments play in its epidemic.
+
+    Attributes:
+        flows: The movements that are new infections.
+        infected: The compartments from which people can go on to infect.
+        homes: For each compartment, the one that its people were in before any infection.
+        spared: The compartments that people can be in without having been infected.
+        separate: The axes whose levels have epidemics of their own.
     """
 
     flows: tuple[str, ...]
@@ -67,11 +69,11 @@ def _homes(structure: Structure, infections: list[Movement]) -> Iterator[tuple[s
     edges = structure.edges
     homes = _never_infected(structure, infections, edges)
     for name in (part.name for part in structure.compartments):
-        nearby = [distances([name], way) for way in (backwards(edges), edges)]
-        found = [
-            sorted((x for x in homes if x in steps), key=steps.__getitem__) for steps in nearby
-        ]
-        yield name, [*found[0], *found[1], name][0]
+        upstream, downstream = (
+            sorted((x for x in homes if x in steps), key=steps.__getitem__)
+            for steps in (distances([name], backwards(edges)), distances([name], edges))
+        )
+        yield name, [*upstream, *downstream, name][0]
 
 
 def _separate(structure: Structure, infected: Collection[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from epiloom.errors import InputError
 from epiloom.model.axes import primed
-from epiloom.model.expressions import NON_NEGATIVE, SHARE, Quantity
+from epiloom.model.expressions import NON_NEGATIVE, SHARE, Quantity, Range
 from epiloom.model.fields import Block, Value
 from epiloom.model.layout import Layout
 from epiloom.model.reader import Reader
@@ -47,8 +47,10 @@ def regrouped_population(place: str, regroup: Regroup) -> Block:
 
 
 class Mixing:
-    """Attributes:
-    quantities: All that the prevalence reads, besides the counts.
+    """Builds the formula of the prevalence that a flow's `by` stands for.
+
+    Attributes:
+        quantities: All that the prevalence reads, besides the counts.
     """
 
     def __init__(self, layout: Layout, reader: Reader) -> None:
@@ -83,7 +85,7 @@ class Mixing:
                     '"separate" (own level only).',
                 )
 
-    def _read(self, place: str, value: Value, axes: tuple[str, ...], allowed: Any) -> str:
+    def _read(self, place: str, value: Value, axes: tuple[str, ...], allowed: Range) -> str:
         self.quantities.append(self.reader.changing_quantity(place, value, axes, allowed))
         return place
 

@@ -13,7 +13,7 @@ import numpy as np
 from epiloom.data.shapes import VALUE_COLUMNS
 from epiloom.data.timed import TIME_COLUMNS
 from epiloom.errors import TOP_LEVEL, InputError, require_known
-from epiloom.model.axes import primed
+from epiloom.model.axes import PRIME
 from epiloom.model.delays import require_room_for_delays, with_longest_delays
 from epiloom.model.formula import Formula
 from epiloom.model.infection import Infection, find_infection
@@ -43,7 +43,8 @@ class Resolved:
         for side in self.structure.factors:
             value = scope.evaluate("", Formula.of(side))
             scope.settled = {side: value}
-            if value.axes and set(value.axes) == set(primed([axis := min(value.axes)] * 2)):
+            axis = min(value.axes, default="")
+            if set(value.axes) == {axis, axis + PRIME}:
                 matrices[side] = {axis: scope.matrix(side, axis)}
         return matrices
 

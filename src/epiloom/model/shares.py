@@ -113,4 +113,4 @@ def _to_one(context: Context, expression: Expression, axis: str) -> Labelled:
         effect = "lost" if total < 1 else "duplicated"
         problem = f"its shares into {axis} add up to {total:.10g}, so people would be {effect}."
         raise InputError("", f"{problem} Make them add up to 1.")
-    return Labelled(values * (1 + 0 / (1 - wrong * 1.0)), axes)
+    return Labelled(values * xp.where(wrong, np.nan, 1.0), axes)

@@ -120,6 +120,14 @@ class Streams:
         if seen.outliers is not None and seen.noise == "exact":
             raise InputError(f"{place}.outliers", "does not go with exact noise. Remove it.")
         outliers = None if seen.outliers is None else stated("outliers", SHARE)
-        known = binomial and arguments[0].reads.isdisjoint(may_read - {"t"})
-        law = noise, mean, tuple(factors), tuple(arguments), outliers, known
-        return Stream(name, axes, gauges, *law)
+        return Stream(
+            name=name,
+            axes=axes,
+            gauges=gauges,
+            noise=noise,
+            mean=mean,
+            factors=tuple(factors),
+            arguments=tuple(arguments),
+            outliers=outliers,
+            knows_trials=binomial and arguments[0].reads.isdisjoint(may_read - {"t"}),
+        )

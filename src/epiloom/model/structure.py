@@ -184,12 +184,12 @@ def leaves(expression: Expression) -> Iterator[Expression]:
 class Structure:
     axes: tuple[Axis, ...]
     population_axes: tuple[str, ...]  # those of N
+    mode_axes: tuple[str, ...]  # those and `strain`: all along which epidemics can be separate
     compartments: tuple[Compartment, ...]
     definitions: tuple[Definition, ...]
     latents: tuple[Process, ...]
     flows: tuple[Movement, ...]
     streams: tuple[Stream, ...]
-    mode_axes: tuple[str, ...]  # those and `strain`: all along which epidemics can be separate
     beginning: Beginning | None
     shows_R: bool
     fixed: frozenset[str]  # the names whose values never change during a run
@@ -249,7 +249,7 @@ class Structure:
             for name, parts in (groups | self.parts_of).items()
         }
         own: list[Process | Stream] = [*self.latents, *self.streams]
-        first = {name: shared[name] for name in groups}
+        first = {name: shared[name] for name in groups}  # only for the order of the results
         return first | {one.name: one.axes for one in own} | shared
 
     @cached_property

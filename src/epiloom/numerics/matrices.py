@@ -58,9 +58,9 @@ class Matrix:
 
     @property
     def T(self) -> "Matrix":
-        return (
-            self if self.transposed is None else Matrix(self.transposed, self.entries, self.pairs)
-        )
+        if self.transposed is None:
+            return self
+        return Matrix(self.transposed, self.entries, self.pairs)
 
     def times(self, vectors: Array) -> Array:
         """The product with an array, along its first dimension."""

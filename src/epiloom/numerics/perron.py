@@ -4,7 +4,7 @@ Arrays are (block, entry): each block is a matrix of its own, and `apply` serves
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,18 @@ _BASIS = 24
 _MOST_RESTARTS = 300
 _MOST_SWEEPS = 100_000
 _SQUARINGS = 48
+
+
+class _Ritz(NamedTuple):
+    value: Array
+    vector: Array
+    residual: Array  # relative
+
+
+class _Sweeps(NamedTuple):
+    done: Array
+    days: Array  # spent in each cell so far
+    waiting: Array  # those who have entered a cell, and not yet been followed out of it
 
 
 def _arnoldi(apply: Operator, start: Array) -> tuple[Array, Array]:
@@ -42,8 +54,8 @@ def _arnoldi(apply: Operator, start: Array) -> tuple[Array, Array]:
     return lax.fori_loop(0, size, extend, (basis, jnp.zeros((len(start), size, size))))
 
 
-def _improved(apply: Operator, vector: Array) -> tuple[Array, Array, Array]:
-    """The rightmost Ritz pair, found by squaring a shifted matrix, and its relative residual."""
+def _improved(apply: Operator, vector: Array) -> _Ritz:
+    """The rightmost Ritz pair, found by squaring a shifted matrix."""
     basis, matrix = _arnoldi(apply, vector)
     scale = jnp.abs(matrix).sum(axis=2).max(axis=1) + 1e-100
     shift = 2 * jnp.any(basis != 0, axis=2)[:, None] * np.eye(matrix.shape[1])
@@ -57,7 +69,7 @@ def _improved(apply: Operator, vector: Array) -> tuple[Array, Array, Array]:
     vector /= vector.sum(axis=1, keepdims=True)
     image = apply(vector)
     value = (image * vector).sum(axis=1) / (vector**2).sum(axis=1)
-    return value, vector, jnp.abs(image - value[:, None] * vector).sum(axis=1) / scale
+    return _Ritz(value, vector, jnp.abs(image - value[:, None] * vector).sum(axis=1) / scale)
 
 
 def _solve_densely(linear: Callable[[Any], Any], right: Any) -> Any:
@@ -78,9 +90,9 @@ def leading(apply: Operator, shape: tuple[int, ...]) -> tuple[Array, Array]:
 
     def solve(_: Any, guess: tuple[Array, Array]) -> tuple[Array, Array]:
         _, (value, vector, error) = lax.while_loop(
-            lambda now: any_in_batch(now[1][2] > 1e-12) & (now[0] < _MOST_RESTARTS),
-            lambda now: (now[0] + 1, _improved(apply, now[1][1])),
-            (0, (*guess, jnp.ones(shape[0]))),
+            lambda now: any_in_batch(now[1].residual > 1e-12) & (now[0] < _MOST_RESTARTS),
+            lambda now: (now[0] + 1, _improved(apply, now[1].vector)),
+            (0, _Ritz(*guess, jnp.ones(shape[0]))),
         )
         return nan_if_not(error < 1e-6, value), nan_if_not(error[:, None] < 1e-6, vector)
 
@@ -91,18 +103,18 @@ def occupancy(transfer: Operator, exits: Array, entries: Array) -> Array:
     """The x with `exits` × x = `entries` + `transfer`(x), by following people move by move."""
 
     def by_sweeps(net: Operator, right: Array) -> Array:
-        def unsettled(now: tuple[Array, Array, Array]) -> Array:
-            return jnp.abs(now[2]).sum(axis=1) > 1e-14 * jnp.abs(exits * now[1]).sum(axis=1)
+        def unsettled(now: _Sweeps) -> Array:
+            return jnp.abs(now.waiting).sum(axis=1) > 1e-14 * jnp.abs(exits * now.days).sum(axis=1)
 
-        def sweep(now: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            count, total, waiting = now
-            return count + 1, total + waiting / exits, waiting - net(waiting / exits)
+        def sweep(now: _Sweeps) -> _Sweeps:
+            done, days, waiting = now
+            return _Sweeps(done + 1, days + waiting / exits, waiting - net(waiting / exits))
 
         end = lax.while_loop(
-            lambda now: any_in_batch(unsettled(now)) & (now[0] < _MOST_SWEEPS),
+            lambda now: any_in_batch(unsettled(now)) & (now.done < _MOST_SWEEPS),
             sweep,
-            (jnp.asarray(0), jnp.zeros_like(right), right),
+            _Sweeps(jnp.asarray(0), jnp.zeros_like(right), right),
         )
-        return nan_if_not(~unsettled(end)[:, None], end[1])
+        return nan_if_not(~unsettled(end)[:, None], end.days)
 
     return lax.custom_linear_solve(lambda x: exits * x - transfer(x), entries, by_sweeps, by_sweeps)

@@ -3,7 +3,7 @@
 Unlike Newton's method, such steps keep whatever the ODE conserves.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +20,18 @@ _RESEEDING = 1e-7
 _POLISHING = 8
 
 
+class _Search(NamedTuple):
+    steps: Array
+    x: Array
+    h: Array
+    settled: Array
+
+
 def steady_state(field: Traced, time: Any, state: Any) -> Any:
     """Where the field at this time leads from this state, or NaN if nowhere."""
     start, unravel = ravel_pytree(state)
+    fixed, seed = lax.stop_gradient((field, start))
+    size = seed.sum() / len(seed) + 1
 
     def step(field: Traced, x: Array, h: Any) -> Array:
         def slope(x: Array) -> Array:
@@ -33,23 +42,21 @@ def steady_state(field: Traced, time: Any, state: Any) -> Any:
     def close(a: Array, b: Array, tolerance: float) -> Array:
         return jnp.all(jnp.abs(a - b) <= tolerance * (b + 1e-4 * size))
 
-    fixed, seed = lax.stop_gradient((field, start))
-    size = seed.sum() / len(seed) + 1
-
     # A trace of the first state is kept, so that an epidemic never vanishes in a trough. A step
     # too long to follow its growth then makes it negative, and is taken again.
-    def attempt(now: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        count, x, h, _ = now
+    def attempt(now: _Search) -> _Search:
+        steps, x, h, _ = now
         after = step(fixed, x, h)
         good = jnp.all(after >= -1e-13 * size)
         after = jnp.where(good, (1 - _RESEEDING) * jnp.maximum(after, 0) + _RESEEDING * seed, x)
         longer = jnp.where(good, jnp.minimum(2 * h, _LONGEST), h / 3)
-        return count + 1, after, longer, good & (h == _LONGEST) & close(x, after, 1e-5)
+        return _Search(steps + 1, after, longer, good & (h == _LONGEST) & close(x, after, 1e-5))
 
-    first = jnp.asarray(0), seed, jnp.asarray(0.1), jnp.asarray(False)
-    _, found, _, settled = lax.while_loop(
-        lambda now: any_in_batch(~now[3] & (now[2] > 1e-9)) & (now[0] < _MOST_STEPS), attempt, first
-    )
+    def unfinished(now: _Search) -> Array:
+        return any_in_batch(~now.settled & (now.h > 1e-9)) & (now.steps < _MOST_STEPS)
+
+    first = _Search(jnp.asarray(0), seed, jnp.asarray(0.1), jnp.asarray(False))
+    _, found, _, settled = lax.while_loop(unfinished, attempt, first)
 
     def polish(x: Array, _: None) -> tuple[Array, Array]:
         return step(field, x, _LONGEST), x

@@ -4,6 +4,7 @@ The operations are hashable and the numbers are ordinary arguments, so a closure
 and a custom derivative. It also shows which results depend on which arguments.
 """
 
+import itertools
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -108,7 +109,7 @@ def traced(function: Callable[..., Any], *examples: Any) -> Traced:
     """Trace a function afresh, at arguments shaped like the examples."""
     closed, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*examples)
     arguments = tuple(range(len(jax.tree.leaves(examples))))
-    fresh = iter(range(len(arguments), 2**62))
+    fresh = itertools.count(len(arguments))
     constants: Values = {}
     operations: list[Operation] = []
 

@@ -46,12 +46,8 @@ class _Canvas:
 
     def finished(self, title: str) -> str:
         xs, ys = [p.real for p in self.points], [p.imag for p in self.points]
-        left, top, width, height = (
-            min(xs) - 10,
-            min(ys) - 10,
-            max(xs) - min(xs) + 20,
-            max(ys) - min(ys) + 20,
-        )
+        left, width = min(xs) - 10, max(xs) - min(xs) + 20
+        top, height = min(ys) - 10, max(ys) - min(ys) + 20
         self.root.attrib |= {
             "viewBox": f"{left:.0f} {top:.0f} {width:.0f} {height:.0f}",
             "width": f"{width:.0f}",
@@ -81,6 +77,12 @@ def _edge(centre: Point, towards: Point, width: float) -> Point:
     return centre + way / max(abs(way.real) / (width / 2 + 2), abs(way.imag) / (_HEIGHT / 2 + 2))
 
 
+def _note(model: "Model", name: str) -> str:
+    """What stands under a compartment's name."""
+    stages = [f"{model.stages[name].count} stages"] if name in model.stages else []
+    return ", ".join([*model.resolved.structure.axes_of[name], *stages])
+
+
 def diagram(model: "Model") -> str:
     structure = model.resolved.structure
     flows = [flow for flow in structure.flows if flow.flow]
@@ -89,15 +91,7 @@ def diagram(model: "Model") -> str:
         groups.setdefault((flow.source, flow.target), []).append(flow.flow or "")
     infections = {(flow.source, flow.target) for flow in flows if flow.by}
     edges = [(a, b) for a, b in groups if a and b and a != b]
-    notes = {
-        name: ", ".join(
-            [
-                *structure.axes_of[name],
-                *[f"{x.count} stages" for x in [model.stages.get(name)] if x],
-            ]
-        )
-        for name in model.compartments
-    }
+    notes = {name: _note(model, name) for name in model.compartments}
     width = max(60.0, *(max(10 * len(name), 5.6 * len(note)) + 16 for name, note in notes.items()))
     longest = max((len(", ".join(groups[edge])) for edge in edges), default=0)
     grid, pitch = _grid(model.compartments, edges), width + max(70, _LETTER * longest + 24)

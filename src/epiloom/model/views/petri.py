@@ -19,10 +19,12 @@ MOST_TRANSITIONS = 5_000_000
 
 @dataclass(frozen=True, eq=False)
 class PetriNet:
-    """Attributes:
-    species: The name of each, such as `I[child]`.
-    transitions: A row for each, with its `flow` and the species `from`, `to` and `by`. An infection
-        has one for each species that can cause it, which is both an input and an output.
+    """A model, cell by cell.
+
+    Attributes:
+        species: The name of each, such as `I[child]`.
+        transitions: A row for each, with its `flow` and the species `from`, `to` and `by`. An
+            infection has one for each species that can cause it, which is both input and output.
     """
 
     species: list[str]

@@ -18,9 +18,8 @@ def written(value: Any) -> str:
     """A value in a few words."""
     if isinstance(value, Prior):
         arguments = ", ".join(f"{key} {written(x)}" for key, x in value.arguments.items())
-        return f"prior {value.prior}({arguments})" + f" per {', '.join(value.per)}" * bool(
-            value.per
-        )
+        per = f" per {', '.join(value.per)}" if value.per else ""
+        return f"prior {value.prior}({arguments}){per}"
     if isinstance(value, float):
         return f"{value:.10g}"
     if isinstance(value, str):
@@ -107,7 +106,7 @@ def _flux(model: "Model", part: Movement) -> str:
     if flow and flow.R0 is not None:
         relative = "" if flow.rate is None else f" * {_factor(flow.rate)}"
         rate = f"{_factor(flow.R0)} / unit_R0{relative}"
-    factors = [rate, *[_prevalence(model, part)] * bool(part.by)] if part.by else [rate]
+    factors = [rate, _prevalence(model, part)] if part.by else [rate]
     factors += ["susceptibility"] * bool(NOVEL in part.masks and source)
     if source and _ends_stages(part):
         factors += [str(model.stages[source].count), f"{source}[last stage]"]
