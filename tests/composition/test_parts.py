@@ -1,5 +1,6 @@
 """Templates, stages, strains and joins."""
 
+import functools
 import itertools
 
 import jax
@@ -250,6 +251,23 @@ def test_a_join_that_would_lose_or_duplicate_something_names_it(hospital):
         flows={"again": {"from": "S", "to": "I", "by": ["R", "I"], "rate": 1}}, observations={}
     )
     assert "would duplicate" in refusal(sir().set({"flows.infection.by": ["I", "R"]}).join, again)
+
+
+def with_a_local_name(k):
+    Ill = 2
+    return Ill * k
+
+
+@pytest.mark.parametrize(
+    "rate", [functools.partial(lambda a, k: a * k, 2), jax.jit(lambda k: 2 * k), with_a_local_name]
+)
+def test_a_part_joins_with_any_function_whose_arguments_keep_their_names(rate):
+    flows = {"admission": {"from": "Ill", "to": "H", "rate": rate}}
+    ward = epiloom.Model(compartments=["Ill", "H"], parameters={"k": 0.15}, flows=flows)
+    host = sir().set(beta=0.4, gamma=0.2)
+    joined = host.join(ward, {"Ill": "I"})
+    assert epiloom.reproduction_number(joined) == pytest.approx(0.4 / (0.2 + 0.3))
+    assert "what a Python function reads" in refusal(host.join, ward, {"Ill": "I", "k": "pace"})
 
 
 def test_a_file_that_includes_itself_is_refused(tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from epiloom.errors import InputError, require_known
+from epiloom.model.expressions import Function
 from epiloom.model.fields import Block
 from epiloom.model.strata import HISTORY, STRAIN
 
@@ -32,7 +33,7 @@ def with_names(value: Any, names: Mapping[str, str], key: str = "") -> Any:
             names.get(inner, inner) if key == "by" else inner: with_names(part, names, inner)
             for inner, part in value.items()
         }
-    if callable(value) and names.keys() & value.__code__.co_varnames:
+    if callable(value) and names.keys() & Function(value).reads:
         raise InputError("rename", "cannot change what a Python function reads.")
     return [with_names(part, names) for part in value] if isinstance(value, list) else value
 
