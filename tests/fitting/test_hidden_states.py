@@ -70,6 +70,17 @@ def test_out_of_reach_the_default_says_that_it_approximates():
     assert people.mean() == pytest.approx(11 * mean + 1, abs=4)
 
 
+def test_a_large_state_is_approximated_even_if_the_particle_filter_is_named():
+    """The sum of fifty places' arrivals is that of one place."""
+    flows = {"arrival": {"to": "X", "rate": "daily / 50"}}
+    model = NOISY.set(strata={"place": {"levels": 50}}, flows=flows)
+    with pytest.warns(UserWarning, match="An exact fit is out of reach"):
+        fit = epiloom.fit(model, DAILY_COUNTS, epiloom.Automatic(minutes=1e-6), filter="particle")
+    mean, sd = moments(RATES, DENSITY)
+    assert fit.method == "eki"
+    assert fit.posterior["daily"].mean() == pytest.approx(mean, abs=0.3 * sd)
+
+
 # A random walk about an unknown level, seen through normal noise: all is jointly normal.
 WALK = arrivals(
     parameters={"level": {"prior": "normal", "mean": 0, "sd": 2}, "daily": 1},

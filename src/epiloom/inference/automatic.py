@@ -57,10 +57,12 @@ def _gaussian_guide(target: Target) -> Iterator[counts.Guide]:
 
 def _approximate(target: Target, settings: Automatic, obstacle: str, limit: str) -> Estimate:
     method = target.gaussian_filter
-    if method and _can_temper(target):
+    if not method:
+        found = liu_west.one_pass(target, LiuWest())
+    elif _can_temper(target):
         found = pmmh.without_noise(Likelihood(target, method), settings)
     else:
-        found = eki.fit(target, EKI()) if method else liu_west.one_pass(target, LiuWest())
+        found = eki.with_likelihood(Likelihood(target, method), EKI())
     why = f"An exact fit is out of reach, since {obstacle}. Raising {limit} may allow one."
     found = replace(found, inexact=(why, *found.inexact))
     return _because("No particle filter could correct an approximation in time.", found)

@@ -127,7 +127,11 @@ def inverted(likelihood: Likelihood, settings: EKI) -> tuple[Normal, int]:
 
 
 def fit(target: Target, settings: EKI) -> Estimate:
-    likelihood = Likelihood(target, target.smooth_filter("eki"))
+    return with_likelihood(Likelihood(target, target.smooth_filter("eki")), settings)
+
+
+def with_likelihood(likelihood: Likelihood, settings: EKI) -> Estimate:
+    target = likelihood.target
     if not likelihood.engine.space.moments:
         raise InputError("fit.method", "eki needs the variance of every noise. Use map or nuts.")
     law, settled = inverted(likelihood, settings)
