@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from support import assert_mean, refusal
+from threadpoolctl import threadpool_limits
 
 import epiloom
 
@@ -66,6 +67,14 @@ def test_the_likelihood_is_unbiased_even_with_few_particles(resample_below):
     estimates = np.array([run(16, seed, resample_below).log_likelihood for seed in range(1500)])
     assert_mean(np.exp(estimates - kalman()[-1].sum()), 1)
     assert estimates.mean() < kalman()[-1].sum() - 0.1
+
+
+def test_summaries_do_not_depend_on_the_threads_of_blas():
+    def states(threads):
+        with threadpool_limits(threads, "blas"):
+            return run(50_000).states["level"]
+
+    np.testing.assert_array_equal(states(1), states(2))
 
 
 def test_clouds_are_those_of_the_first_pass():

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from epiloom.filtering.blas import one_blas_thread
 from epiloom.filtering.engine import Belief, Engine, Turn
 from epiloom.numerics.batch import any_in_batch, member
 from epiloom.numerics.loops import Progress, compile_loop, padded, spans
@@ -122,11 +123,12 @@ class Run:
         self.engine, self._on_host = engine, problem.padded(512)
         seen = member(jax.tree.leaves(self._on_host.observations), slice(self._on_host.length))
         self.observed = np.any([~np.isnan(x).reshape(len(x), -1).all(axis=1) for x in seen], axis=0)
-        self.problem, position = _begin(engine, self._on_host)
-        for _, stop in spans(len(self.observed), progress):
-            position = _proceed(engine, self.problem, position, stop)
-            if not np.isfinite(np.asarray(position.belief.log_likelihood)):
-                break
+        with one_blas_thread():
+            self.problem, position = _begin(engine, self._on_host)
+            for _, stop in spans(len(self.observed), progress):
+                position = _proceed(engine, self.problem, position, stop)
+                if not np.isfinite(np.asarray(position.belief.log_likelihood)):
+                    break
         done = int(position.steps_done)
         self.last: Belief = position.belief
         self.log_likelihoods = np.asarray(position.log_likelihoods)[:done]

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from epiloom.filtering import moment_laws, normal_summaries
+from epiloom.filtering.blas import one_blas_thread
 from epiloom.filtering.engine import Law, Normal, Sample, Turn
 from epiloom.filtering.run import Run
 from epiloom.filtering.unscented import Unscented
@@ -104,10 +105,11 @@ class _Summariser:
 
 def _stacked(rows: Iterable[tuple[int, Tree]], count: int, progress: Progress | None) -> Tree:
     found = {}
-    for row, values in rows:
-        found[row] = values
-        if progress:
-            progress(len(found), count)
+    with one_blas_thread():  # each row is worked out only as it is asked for
+        for row, values in rows:
+            found[row] = values
+            if progress:
+                progress(len(found), count)
     return stacked(found[row] for row in range(count))
 
 
