@@ -14,7 +14,7 @@ from support import SIR_INCIDENCE, TANGLE, assert_mean
 
 import epiloom
 from epiloom import mcmc
-from epiloom.mcmc.chains import with_rows
+from epiloom.mcmc.lists import with_rows
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 

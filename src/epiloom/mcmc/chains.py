@@ -1,18 +1,16 @@
 """Running a kernel: several chains side by side, a batch of draws at a time."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax import Array, lax
 
-from epiloom.distributions.events import NO_UNIT, EventList
 from epiloom.mcmc.density import Position, Target
-from epiloom.mcmc.kernel import Kernel, Tuning, tallies
+from epiloom.mcmc.kernel import Kernel, Tuning
 from epiloom.numerics.keys import child
-from epiloom.numerics.loops import compile_loop, require_room
+from epiloom.numerics.loops import compile_loop
 
 BATCH = 25
 Record = Callable[[Any, Position], Any]
@@ -55,42 +53,3 @@ def advanced(
         return chain, record(density, chain.position)
 
     return lax.scan(draw, chain, length=BATCH)
-
-
-def room_for(events: float) -> int:
-    """How many rows leave a list of so many events free to grow."""
-    return int(1.1 * events + 6 * np.sqrt(events) + 16)
-
-
-def with_rows(events: EventList, rows: int, flows: int) -> EventList:
-    """Lists with so many rows, of which those added or dropped are unused."""
-    widths = [(0, 0)] * (events.ndim - 1) + [(0, max(rows - events.shape[-1], 0))]
-    columns = zip(events, (np.inf, flows, NO_UNIT), (float, np.int32, np.int32), strict=True)
-    return EventList(
-        *(
-            np.pad(np.asarray(x, kind), widths, constant_values=blank)[..., :rows]
-            for x, blank, kind in columns
-        )
-    )
-
-
-def with_enough_rows(
-    run: Callable[[list[Chain]], tuple[list[Chain], Any]],
-    chains: list[Chain],
-    flows: Mapping[str, int],
-) -> tuple[list[Chain], Any]:
-    """What a run gives with lists of any length: while one is crowded, it is repeated with longer.
-
-    `flows` has the number of transitions of each part that is a list.
-    """
-    while True:
-        later, found = run(chains)
-        if not any(tally.crowded for chain in later for tally in tallies(chain.tuning)):
-            return later, found
-        chains = [chain._replace(position=_lengthened(chain.position, flows)) for chain in chains]
-
-
-def _lengthened(position: Position, flows: Mapping[str, int]) -> Position:
-    rows = {name: room_for(1.3 * position[name].shape[0]) for name in flows}
-    require_room("events", 3 * sum(rows.values()), "Narrow the priors, or use discrete time.")
-    return position | {name: with_rows(position[name], rows[name], x) for name, x in flows.items()}

@@ -17,6 +17,7 @@ from epiloom.mcmc import chains as running
 from epiloom.mcmc.density import Density, Position, Target
 from epiloom.mcmc.kernel import Kernel, acceptance
 from epiloom.mcmc.ledger import Ledger
+from epiloom.mcmc.lists import with_enough_rows, with_equal_rows, with_room, with_rows
 from epiloom.numerics.batch import member, width
 from epiloom.numerics.keys import child, seed_key
 from epiloom.numerics.loops import Progress, require_room
@@ -55,7 +56,7 @@ def checked_history(name: str, ledger: Ledger, value: Any) -> Any:
     if not isinstance(value, EventList) or value.ndim != 1 or value.truncated:
         raise InputError(name, "should be one EventList that is not truncated.")
     order = np.argsort(value.time, kind="stable")
-    return running.with_rows(EventList(*(np.asarray(x)[order] for x in value)), len(order), flows)
+    return with_rows(EventList(*(np.asarray(x)[order] for x in value)), len(order), flows)
 
 
 def _as_target(density: Any, position: Any) -> Target:
@@ -126,9 +127,7 @@ def sample(
     numbers = len(starts) * draws * width([starts[0][name] for name in names])
     require_room("draws", numbers, "Keep fewer parts or draws.")
     lists = {k: x.shape[0] for k, x in target.ledgers(starts[0]).items() if x.has_times}
-    for name, flows in lists.items():
-        rows = running.room_for(max((x[name].time < np.inf).sum() for x in starts))
-        starts = [x | {name: running.with_rows(x[name], rows, flows)} for x in starts]
+    starts = with_room(starts, lists)
 
     def batch(adapting: bool, chains: list[running.Chain]) -> tuple[list[running.Chain], Any]:
         given = kernel, running.everything, target, 1 if adapting else thin, adapting
@@ -140,15 +139,11 @@ def sample(
     warm = -(-as_size("warmup", warmup) // running.BATCH) if warmup else 0
     total, batches = warm - (-draws // running.BATCH), []
     for done in range(total):
-        states, found = running.with_enough_rows(
-            functools.partial(batch, done < warm), states, lists
-        )
+        states, found = with_enough_rows(functools.partial(batch, done < warm), states, lists)
         if done >= warm:
             batches.append(stacked([{name: one[name] for name in names} for one in found], axis=1))
         if progress:
             progress(done + 1, total)
-    for name in lists.keys() & names:
-        rows = batches[-1][name].shape[-1]
-        batches = [x | {name: running.with_rows(x[name], rows, lists[name])} for x in batches]
+    batches = with_equal_rows(batches, {name: lists[name] for name in lists.keys() & names})
     parts = jax.tree.map(lambda x: x.swapaxes(0, 1), member(joined(batches), slice(draws)))
     return Draws(parts, acceptance([x.tuning for x in states]), [x.position for x in states])

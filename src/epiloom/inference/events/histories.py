@@ -14,8 +14,8 @@ from epiloom.inference.events.density import EVENTS, ModelDensity
 from epiloom.inference.events.grid import Grid
 from epiloom.inference.events.starts import behind_initial_state
 from epiloom.inference.retracing import lanes_for
-from epiloom.mcmc.chains import with_rows
 from epiloom.mcmc.density import Position
+from epiloom.mcmc.lists import with_equal_rows
 from epiloom.numerics.threads import in_batches, stacked
 
 
@@ -39,18 +39,15 @@ def histories_of(
 ) -> Histories:
     """`positions` has those of all the chains at each of some `draws`."""
     if grid.has_times:
-        rows, flows = max(x[EVENTS].shape[-1] for x in positions), grid.shape[0]
-        positions = [x | {EVENTS: with_rows(x[EVENTS], rows, flows)} for x in positions]
+        positions = with_equal_rows(positions, {EVENTS: grid.shape[0]})
     paths = jax.tree.map(
         lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]), stacked(positions, axis=1)
     )
     leaves, layout = jax.tree.flatten(paths)
-    states, flows_by_row, initial = in_batches(
+    states, flows, initial = in_batches(
         lambda *own: _at_rows(density, jax.tree.unflatten(layout, own)),
         lanes_for(grid.target),
         *leaves,
     )
     timed = TimedEvents(paths[EVENTS], grid.positions) if grid.has_times else None
-    return Histories(
-        draws, states, flows_by_row, initial if behind_initial_state(grid) else {}, timed
-    )
+    return Histories(draws, states, flows, initial if behind_initial_state(grid) else {}, timed)

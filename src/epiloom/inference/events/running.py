@@ -12,8 +12,9 @@ from epiloom.inference.events.grid import Grid
 from epiloom.inference.events.mixing import Record, recorded
 from epiloom.inference.events.plan import plan
 from epiloom.inference.events.starts import fault_in, first_positions
-from epiloom.mcmc.chains import BATCH, Chain, advanced, begun, with_enough_rows
+from epiloom.mcmc.chains import BATCH, Chain, advanced, begun
 from epiloom.mcmc.density import Position
+from epiloom.mcmc.lists import with_enough_rows
 from epiloom.mcmc.starting import FLOOR, MOST_REPAIRS
 from epiloom.numerics.batch import member
 from epiloom.numerics.keys import child

@@ -15,9 +15,9 @@ from epiloom.inference.events.density import EVENTS, PARAMETERS, ModelDensity
 from epiloom.inference.events.grid import Grid
 from epiloom.inference.events.suitability import counts_flows, exact_streams
 from epiloom.inference.likelihood import PLAUSIBLE
-from epiloom.mcmc.chains import room_for
 from epiloom.mcmc.density import Position
 from epiloom.mcmc.guessing import Reading
+from epiloom.mcmc.lists import room_for
 from epiloom.mcmc.rounding import Constraints, Impossible, order_of
 from epiloom.mcmc.starting import caused, guessed, impossible_cells, openings
 from epiloom.model.axes import Labelled
