@@ -56,6 +56,7 @@ class Constraints:
         shape: tuple[int, ...],
         order: np.ndarray | None,
     ) -> None:
+        self.readings = list(readings)
         flows, steps, units = self.shape = shape
         exits, arrivals = np.maximum(-incidence, 0), np.maximum(incidence, 0)
         prompt = np.zeros_like(arrivals)

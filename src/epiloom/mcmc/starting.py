@@ -1,8 +1,7 @@
 """A history to start from, which agrees with the data."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,18 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from epiloom.distributions.discrete import DiscreteTimeStateTransitionModel
-from epiloom.errors import InputError
-from epiloom.mcmc import chains
 from epiloom.mcmc.density import Position, Target
 from epiloom.mcmc.guessing import Reading, guess, step_chances
-from epiloom.mcmc.ledger import Ledger, combined
-from epiloom.mcmc.ledgers import ledger_of
-from epiloom.mcmc.moves import Move
-from epiloom.mcmc.rounding import Constraints, Impossible
-from epiloom.mcmc.routes import AddDelete
-from epiloom.mcmc.sampling import checked_history
-from epiloom.numerics.keys import seed_key, uniform
+from epiloom.mcmc.ledger import combined
+from epiloom.mcmc.rounding import Constraints
 
 FLOOR = 1e-100  # of every rate, while a search looks for someone to cause each infection
 MOST_REPAIRS = 40  # batches of that search
@@ -29,7 +20,7 @@ NAME = "events"
 
 
 @jax.jit
-def guessed(density: Target, position: Position, readings: Sequence[Reading]) -> Array:
+def _guessed(density: Target, position: Position, readings: Sequence[Reading]) -> Array:
     return guess(density.ledger(NAME, position), readings)
 
 
@@ -44,9 +35,7 @@ def openings(density: Target, position: Position, events: Array) -> tuple[Array,
     return possible, ledger.ties_in(None) == 0, left[ledger.ends[0]]
 
 
-def caused(
-    density: Target, position: Position, events: np.ndarray, hidden: Any = True
-) -> np.ndarray:
+def _caused(density: Target, position: Position, events: np.ndarray, hidden: Any) -> np.ndarray:
     """The events, with infections that nobody could have caused moved back to when someone could.
 
     A smooth guess bridges a silence in the data with a fraction of a person, whom rounding loses.
@@ -68,62 +57,21 @@ def caused(
     return events
 
 
+def first_history(
+    density: Target,
+    position: Position,
+    constraints: Constraints,
+    initial: np.ndarray,
+    offsets: np.ndarray,
+    hidden: Any = True,
+) -> np.ndarray:
+    """Counts that meet the constraints, or else `Impossible`. Some may yet have a rate of 0."""
+    expected = np.asarray(_guessed(density, position, constraints.readings))
+    return _caused(density, position, constraints.nearest(expected, initial, offsets), hidden)
+
+
 @jax.jit
 def impossible_cells(density: Target, position: Position) -> Array:
     """[step, unit]: where the rates give the history no chance."""
     ledger = density.ledger(NAME, position)
     return ~jnp.isfinite(ledger.of_rates(ledger.open(position[NAME]), by_unit=True))
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _Lenient(Target):
-    law: DiscreteTimeStateTransitionModel
-    floor: float
-
-    def rest(self, position: Position) -> Array:
-        return jnp.zeros(())
-
-    def ledgers(self, position: Position) -> dict[str, Ledger]:
-        return {NAME: replace(ledger_of(NAME, self.law), floor=jnp.asarray(self.floor))}
-
-
-def feasible_events(
-    law: DiscreteTimeStateTransitionModel, events: Any, transitions: Sequence[int], seed: int = 0
-) -> np.ndarray:
-    """`events`, [step, unit, transition], with those of the hidden `transitions` made up.
-
-    The history that it gives has a positive chance under the law.
-    """
-    if not isinstance(law, DiscreteTimeStateTransitionModel):
-        raise InputError("law", f"should be a model in discrete time, but is {law!r:.60}.")
-    ledger, move = ledger_of(NAME, law), Move(NAME, tuple(np.ravel(transitions)), open_end=True)
-    hidden, events = move.hidden_in(ledger), np.array(events, float)
-    if events.shape[-1:] == hidden.shape:
-        events[..., hidden] = 0
-    seen = np.moveaxis(checked_history(NAME, ledger, events), 2, 0)
-    cells = np.argwhere(np.broadcast_to(~hidden[:, None, None], seen.shape))
-    labels = np.zeros(seen.shape, int)
-    labels[*cells.T] = 1 + np.arange(len(cells))
-    readings = [Reading(labels, np.append(0, seen[*cells.T]), True)]
-    lenient, strict, key = _Lenient(law, FLOOR), _Lenient(law, 0.0), seed_key(seed, "start")
-    expected, offsets = guessed(lenient, {}, readings), uniform(key, ledger.shape[2:])
-    constraints = Constraints(ledger.incidence, readings, ledger.shape, None)
-    try:
-        found = constraints.nearest(*jax.device_get((expected, ledger.initial, offsets)))
-    except Impossible as error:
-        flow, step, unit = cells[error.first()[1] - 1]
-        place = f"events, {ledger.network.place(flow, unit, ledger.edges[step])}"
-        raise InputError(place, "are more than there can be people to move by then.") from None
-
-    found = caused(strict, {}, found, hidden[:, None, None])
-    kernel = ledger.shape[2] * move >> AddDelete(NAME, move.transitions)
-    chain = jax.device_get(chains.begun(kernel, lenient, key, {NAME: np.moveaxis(found, 0, 2)}))
-    onward = functools.partial(chains.advanced, kernel, chains.everything, lenient, 4, True)
-    for _ in range(MOST_REPAIRS):
-        if not (faults := np.argwhere(impossible_cells(strict, chain.position))).size:
-            return chain.position[NAME]
-        chain = jax.device_get(onward(chain)[0])
-    step, unit = faults[0]
-    place = f"events, {ledger.network.name_unit(unit)}, t = {ledger.edges[step]:.6g}"
-    raise InputError(place, "need an event whose rate was 0 or invalid in every history tried.")

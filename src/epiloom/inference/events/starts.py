@@ -19,7 +19,7 @@ from epiloom.mcmc.density import Position
 from epiloom.mcmc.guessing import Reading
 from epiloom.mcmc.lists import room_for
 from epiloom.mcmc.rounding import Constraints, Impossible, order_of
-from epiloom.mcmc.starting import caused, guessed, impossible_cells, openings
+from epiloom.mcmc.starting import first_history, impossible_cells, openings
 from epiloom.model.axes import Labelled
 from epiloom.model.scope import Scope, unguarded
 from epiloom.model.structure import Stream
@@ -112,10 +112,9 @@ class _Search:
             if np.isfinite(initial).all() and initial.tobytes() not in tried:
                 tried.add(initial.tobytes())
                 position, offsets = {PARAMETERS: vector}, random.uniform(0.1, 0.9, len(initial))
-                expected = np.asarray(guessed(density, position, [*self.readings.values()]))
                 try:
-                    events = self.constraints.nearest(expected, initial, offsets)
-                    return vector, caused(density, position, events)
+                    events = first_history(density, position, self.constraints, initial, offsets)
+                    return vector, events
                 except Impossible as error:
                     failure = error
                 if len(self.entries):
