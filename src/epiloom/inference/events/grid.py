@@ -54,6 +54,17 @@ class Grid:
     def stated_state(self) -> np.ndarray:
         return self.positions.state_of(self.start.given, np)
 
+    @cached_property
+    def initial_entries(self) -> tuple[int, ...]:
+        """The entries of the parameters that the initial state rests on."""
+        atlas, priors = self.target.atlas, self.target.model.priors
+        if self.structure.beginning:
+            return tuple(range(atlas.size + 1))  # the one more rounds it to whole people
+        names = {name for part in self.structure.compartments for name in part.initial.reads}
+        for _ in priors:  # each turn adds one more generation of parents
+            names |= {x for name, prior in priors.items() if name in names for x in prior.parents}
+        return tuple(index for index, owner in enumerate(atlas.owners) if owner in names)
+
     @property
     def has_quick_cycles(self) -> bool:
         """Whether someone might make the same move twice in a step."""

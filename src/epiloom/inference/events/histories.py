@@ -12,7 +12,6 @@ from epiloom.dynamics import wiring
 from epiloom.inference.estimate import Histories, TimedEvents
 from epiloom.inference.events.density import EVENTS, ModelDensity
 from epiloom.inference.events.grid import Grid
-from epiloom.inference.events.starts import behind_initial_state
 from epiloom.inference.retracing import lanes_for
 from epiloom.mcmc.density import Position
 from epiloom.mcmc.lists import with_equal_rows
@@ -50,4 +49,4 @@ def histories_of(
         *leaves,
     )
     timed = TimedEvents(paths[EVENTS], grid.positions) if grid.has_times else None
-    return Histories(draws, states, flows, initial if behind_initial_state(grid) else {}, timed)
+    return Histories(draws, states, flows, initial if grid.initial_entries else {}, timed)

@@ -12,7 +12,6 @@ from epiloom import mcmc
 from epiloom.distributions.network import incidence_of
 from epiloom.inference.events.density import EVENTS, PARAMETERS, ModelDensity
 from epiloom.inference.events.grid import Grid
-from epiloom.inference.events.starts import behind_initial_state
 from epiloom.mcmc.density import Position
 from epiloom.mcmc.moves import MANY_UNITS
 
@@ -75,7 +74,7 @@ def _on_events(
     sums = [set(np.unique(ties[..., unit])) - {0} for unit in range(units)]
     if sum(map(len, sums)) > len(set().union(*sums)):
         yield 10 * units, 1, mcmc.Transfer(EVENTS, tuple(range(flows)))
-    if entries := behind_initial_state(grid):
+    if entries := grid.initial_entries:
         initial = mcmc.InitialState(EVENTS, free or tuple(range(flows)), PARAMETERS, entries)
         yield 3 * len(entries), _ALL_UNITS, initial
 

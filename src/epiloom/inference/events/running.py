@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from epiloom.inference.events.density import EVENTS, ModelDensity
+from epiloom.inference.events.faults import fault_in
 from epiloom.inference.events.grid import Grid
 from epiloom.inference.events.mixing import Record, recorded
 from epiloom.inference.events.plan import plan
-from epiloom.inference.events.starts import fault_in, first_positions
+from epiloom.inference.events.starts import first_positions
 from epiloom.mcmc.chains import BATCH, Chain, advanced, begun
 from epiloom.mcmc.density import Position
 from epiloom.mcmc.lists import with_enough_rows

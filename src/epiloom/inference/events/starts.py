@@ -2,16 +2,15 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from epiloom.distributions.network import incidence_of, most_events, words_for
+from epiloom.distributions.network import incidence_of, most_events
 from epiloom.errors import InputError
 from epiloom.inference.events.density import EVENTS, PARAMETERS, ModelDensity
+from epiloom.inference.events.faults import CHECK
 from epiloom.inference.events.grid import Grid
 from epiloom.inference.events.suitability import counts_flows, exact_streams
 from epiloom.inference.likelihood import PLAUSIBLE
@@ -19,7 +18,7 @@ from epiloom.mcmc.density import Position
 from epiloom.mcmc.guessing import Reading
 from epiloom.mcmc.lists import room_for
 from epiloom.mcmc.rounding import Constraints, Impossible, order_of
-from epiloom.mcmc.starting import first_history, impossible_cells, openings
+from epiloom.mcmc.starting import first_history
 from epiloom.model.axes import Labelled
 from epiloom.model.scope import Scope, unguarded
 from epiloom.model.structure import Stream
@@ -28,7 +27,6 @@ from epiloom.numerics.keys import child
 MOST_TIMED_EVENTS = 200_000
 _SCATTER, _WIDEST = 0.5, 3.0  # prior sds, at the first attempt and at the last
 _ATTEMPTS = 100  # where the initial state is uncertain
-_CHECK = "Check that value and those before it, and the model's initial counts and flows."
 
 
 def _counts_behind(grid: Grid, stream: Stream) -> np.ndarray:
@@ -53,19 +51,6 @@ def _readings(grid: Grid) -> Iterator[tuple[Stream, Reading]]:
         yield stream, Reading(labels * known[labels], np.where(known, totals, 0), stream in exact)
 
 
-def behind_initial_state(grid: Grid) -> tuple[int, ...]:
-    """The entries of the parameters that it rests on."""
-    target, structure = grid.target, grid.structure
-    if structure.beginning:
-        return tuple(range(target.atlas.size + 1))
-    names = {name for part in structure.compartments for name in part.initial.reads}
-    for _ in target.model.priors:
-        names |= {
-            x for k, prior in target.model.priors.items() if k in names for x in prior.parents
-        }
-    return tuple(index for index, owner in enumerate(target.atlas.owners) if owner in names)
-
-
 @jax.jit(static_argnums=0)
 def _placed(rows: int, density: ModelDensity, vector: Array, key: Array, events: Array) -> Position:
     ledger = density.at({PARAMETERS: vector}).ledger
@@ -87,7 +72,7 @@ class _Search:
         incidence = incidence_of(ends, len(grid.positions.states))
         order = order_of(ends) if grid.has_times else None
         self.constraints = Constraints(incidence, [*self.readings.values()], grid.shape, order)
-        self.entries = np.array(behind_initial_state(grid), int)
+        self.entries = np.array(grid.initial_entries, int)
 
     @functools.cached_property
     def _influence(self) -> np.ndarray:
@@ -130,7 +115,7 @@ class _Search:
         problem = (
             f"no history {'can explain' if proved else 'was found that explains'} the value "
             f"{reading.totals[label]:,.0f}: given the other values until then, too few people can "
-            f"be there to make that move. {_CHECK}"
+            f"be there to make that move. {CHECK}"
         )
         problem += " People move only once in a step." * (not self.grid.has_times)
         problem += " The priors of those counts may be too narrow." * bool(len(self.entries))
@@ -141,9 +126,7 @@ def _rows_for(grid: Grid, events: float) -> int:
     if events > MOST_TIMED_EVENTS:
         problem = f"gives about {events:,.0f} events, but this method times {MOST_TIMED_EVENTS:,}"
         raise InputError("dynamics", f"{problem} at most. Make it discrete.")
-    bound = (
-        None if behind_initial_state(grid) else most_events(grid.positions.ends, grid.stated_state)
-    )
+    bound = None if grid.initial_entries else most_events(grid.positions.ends, grid.stated_state)
     return min(room_for(events), bound or room_for(events))
 
 
@@ -159,36 +142,3 @@ def first_positions(grid: Grid, density: ModelDensity, chains: int) -> list[Posi
         _placed(rows, density, vector, child(grid.target.key, number), events)
         for number, (vector, events) in enumerate(found)
     ]
-
-
-@jax.jit
-def _faults(density: ModelDensity, position: Position) -> tuple[Array, Array, dict[str, Array]]:
-    """Those by step and unit, the events that may be their cause, and those among the reports."""
-    given = density.at(position)
-    events, counts, _ = given.ledger.open(position[EVENTS])
-    orphans = (events > 0) & ~openings(density, position, events)[0]
-    terms = given.report_terms(events, counts) if density.noisy else {}
-    values = {name: ~jnp.isfinite(x) for name, x in terms.items()}
-    return impossible_cells(density, position), orphans, values
-
-
-def fault_in(grid: Grid, density: ModelDensity, position: Position) -> InputError | None:
-    """The error for whatever makes this history impossible, were no better one found."""
-    cells, orphans, values = jax.device_get(
-        _faults(replace(density, floor=np.float64(0)), position)
-    )
-    for stream in (x for x in grid.structure.streams if np.any(values.get(x.name))):
-        label = int(values[stream.name].argmax()) + 1
-        value = grid.target.seen[stream.name].flat[label - 1]
-        problem = f"no history was found under which the value {value:g} has any chance."
-        return InputError(grid.place(stream, label), f"{problem} {_CHECK}")
-    for step, unit in np.argwhere(cells)[:1]:
-        names = [grid.positions.flows[x].name for x in np.flatnonzero(orphans[:, step, unit])[:1]]
-        time = grid.target.timeline.clock.name(grid.edges[step + 1])
-        return InputError(
-            ", ".join([*names, *words_for(grid.positions.levels(grid.structure), unit), time]),
-            "no history was found that explains the data. They need such an event at about that "
-            "time, but its rate is 0. Check that rate and the initial counts. For an infection "
-            "with nobody to cause it, add a small rate from outside.",
-        )
-    return None
