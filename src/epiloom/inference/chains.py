@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import logsumexp
 
-from epiloom.inference.diagnostics import ess_and_rhat, ess_of_spread
+from epiloom.inference.diagnostics import GOOD_RHAT, least_ess_and_most_rhat
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.mixtures import Mixture, fitted
 from epiloom.inference.tempering import effective_size
@@ -22,7 +22,6 @@ from epiloom.numerics.threads import joined
 _WARM_UP, _WARM_UP_SHARE = 100, 0.15  # iterations of each chain, whichever is more
 _TRAINING_DRAWS, _MOST_SHORTFALL = 4000, 2.0
 _MOST_NUMBERS = 20_000_000  # in the chains' history
-_GOOD_RHAT = 1.015
 _HOST_SECONDS = 4e-5  # for each iteration, besides its run
 _SECONDS_FOR_TAILS = 0.25  # at least, for each further coordinate: cheap runs might as well be many
 _FEWEST_FOR_EVIDENCE = 50
@@ -123,10 +122,8 @@ def sample(
     while True:
         proposal = _refitted(random, proposal, walkers, history)
         draws = _thinned(history := sampler.run(proposal, goal, goal), settings.kept)
-        sizes, rhats = ess_and_rhat(draws.coordinates)
-        # A long rest far out in a tail hardly shows in ranks, but it spoils an sd.
-        ess = min(sizes.min(), 2 * ess_of_spread(draws.coordinates).min())
-        converged = ess >= settings.ess and rhats.max() < _GOOD_RHAT
+        ess, rhat = least_ess_and_most_rhat(draws.coordinates)
+        converged = ess >= settings.ess and rhat < GOOD_RHAT
         if converged or goal >= most:
             break
         goal = min(int(goal * np.clip(1.1 * settings.ess / ess, 1.25, 2)), most)

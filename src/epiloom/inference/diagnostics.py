@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.special import ndtri
 
+GOOD_RHAT = 1.015  # below which chains may stop
+
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
     def of_column(values: np.ndarray) -> np.ndarray:
@@ -27,10 +29,6 @@ def _ess(draws: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(ess), 1, np.where(ess > 0, np.minimum(ess, most), most))
 
 
-def ess_of_spread(draws: np.ndarray) -> np.ndarray:
-    return _ess(np.square(_halves(draws) - draws.mean(axis=(0, 1))))
-
-
 def ess_and_rhat(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each column of draws shaped (chain, draw, column). One that never moves has 1 and inf."""
     from numpyro.diagnostics import gelman_rubin
@@ -42,3 +40,11 @@ def ess_and_rhat(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(all="ignore"):
         rhat = np.maximum(gelman_rubin(bulk), gelman_rubin(tails))
     return _ess(bulk), np.where(np.isnan(rhat), np.inf, rhat)
+
+
+def least_ess_and_most_rhat(draws: np.ndarray) -> tuple[float, float]:
+    """Over all columns, to tell when chains may stop."""
+    ess, rhat = ess_and_rhat(draws)
+    if len(ess):  # a long rest far out in a tail hardly shows in ranks, but it spoils an sd
+        ess = np.minimum(ess, 2 * _ess(np.square(_halves(draws) - draws.mean(axis=(0, 1)))))
+    return ess.min(initial=np.inf), rhat.max(initial=0)

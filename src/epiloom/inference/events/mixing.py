@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from epiloom.errors import listing
-from epiloom.inference.diagnostics import ess_and_rhat, ess_of_spread
+from epiloom.inference.diagnostics import GOOD_RHAT, ess_and_rhat, least_ess_and_most_rhat
 from epiloom.inference.events.density import EVENTS, PARAMETERS, ModelDensity
 from epiloom.inference.events.grid import Grid
 from epiloom.inference.verdict import FEWEST_EFFECTIVE, MOST_RHAT
 from epiloom.mcmc.density import Position
 
 _MOST_GROUPS = 8
-_SETTLED_RHAT, _GOOD_RHAT, _GOOD_RHAT_OF_SIGNS = 1.1, 1.015, 1.03
+_SETTLED_RHAT, _GOOD_RHAT_OF_SIGNS = 1.1, 1.03
 
 
 class Record(NamedTuple):
@@ -37,26 +37,23 @@ class Record(NamedTuple):
         differs = np.abs(self.signs - np.median(self.signs, axis=(0, 1))) > 1e-6
         return differs.mean(axis=(0, 1)) > 0.1
 
-    def _mixing(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        columns = self.coordinates, self.signs[..., self._varied]
-        return [ess_and_rhat(x.swapaxes(0, 1)) for x in columns]
+    def _mixing_of_signs(self) -> tuple[np.ndarray, np.ndarray]:
+        return ess_and_rhat(self.signs[..., self._varied].swapaxes(0, 1))
 
     def settling(self) -> tuple[bool, float]:
         """Whether the chains roughly agree, and the least effective sample size."""
-        ess, rhat = map(np.concatenate, zip(*self._mixing(), strict=True))
+        both = ess_and_rhat(self.coordinates.swapaxes(0, 1)), self._mixing_of_signs()
+        ess, rhat = map(np.concatenate, zip(*both, strict=True))
         return rhat.max(initial=1) < _SETTLED_RHAT, ess.min(initial=np.inf)
 
     def is_worth(self, wanted: int) -> bool:
-        (ess, rhat), (ess_of_signs, rhat_of_signs) = self._mixing()
-        if len(ess):  # a long rest far out in a tail hardly shows in ranks
-            ess = np.minimum(ess, 2 * ess_of_spread(self.coordinates.swapaxes(0, 1)))
-        enough = (ess >= wanted).all() and (ess_of_signs >= wanted / 2).all()
-        return bool(
-            enough and (rhat < _GOOD_RHAT).all() and (rhat_of_signs < _GOOD_RHAT_OF_SIGNS).all()
-        )
+        ess, rhat = least_ess_and_most_rhat(self.coordinates.swapaxes(0, 1))
+        ess_of_signs, rhat_of_signs = self._mixing_of_signs()
+        signs_agree = (ess_of_signs >= wanted / 2) & (rhat_of_signs < _GOOD_RHAT_OF_SIGNS)
+        return bool(ess >= wanted and rhat < GOOD_RHAT and signs_agree.all())
 
     def doubts(self, grid: Grid) -> tuple[str, ...]:
-        ess, rhat = self._mixing()[1]
+        ess, rhat = self._mixing_of_signs()
         names = [*(slot.whole for slot in grid.positions.flows), "the latents"]
         unsettled = np.nonzero(self._varied)[1][(rhat > MOST_RHAT) | (ess < FEWEST_EFFECTIVE)]
         if not (shown := listing({names[index]: None for index in unsettled})):
