@@ -140,10 +140,10 @@ class Atlas:
             parts[name] = part.reshape(vectors.shape[:-1] + shape)
         return parts
 
-    def joined(self, parts: Named, count: int, xp: Any = np) -> Any:
+    def joined(self, parts: Named, count: int) -> np.ndarray:
         """The inverse of `split`, for so many vectors."""
         columns = [parts[name].reshape(count, -1) for name, _ in self.shapes]
-        return xp.concatenate([xp.zeros((count, 0)), *columns], axis=1)
+        return np.concatenate([np.zeros((count, 0)), *columns], axis=1)
 
     def drawn(self, key: Array) -> Named:
         """Coordinates from the prior."""

@@ -47,6 +47,7 @@ def most_particles(target: Target, settings: Chains) -> int:
 
 
 def first_likelihood(target: Target, most: int) -> Likelihood:
+    # A count that the model states is only a limit here, and is in `most`.
     usual = target.particle_filter(1).model_copy(update={"particles": USUAL_PARTICLES})
     count = USUAL_PARTICLES if seconds_of(target, usual) < _QUICK_SECONDS else FEWEST_PARTICLES
     return Likelihood(target, usual.model_copy(update={"particles": min(count, most)}))

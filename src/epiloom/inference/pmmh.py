@@ -38,10 +38,8 @@ _PRIOR_SHARE = 0.1  # of the first walkers, in case the guide has missed somethi
 def walkers_for(likelihood: Likelihood) -> int:
     """How many to temper: more where they are cheap."""
     size = likelihood.atlas.size
-    fewest = max(200, 30 * size)
-    return int(
-        np.clip(_SECONDS_A_MOVE / likelihood.seconds, fewest, max(fewest, min(80 * size**2, 5000)))
-    )
+    fewest, most = max(200, 30 * size), min(80 * size**2, 5000)
+    return int(max(fewest, min(_SECONDS_A_MOVE / likelihood.seconds, most)))
 
 
 def explored(likelihood: Likelihood, guide: np.ndarray | None) -> Walkers:

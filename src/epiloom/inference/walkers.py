@@ -35,7 +35,6 @@ class Strides:
 
     def __init__(self) -> None:
         self._tried, self._accepted = np.ones(len(_STRIDES)), np.full(len(_STRIDES), 0.3)
-        self._chances = np.full(len(_STRIDES), 1 / len(_STRIDES))
         self.adapt()
 
     def adapt(self) -> None:
