@@ -33,7 +33,7 @@ class _Generation:
     parents: np.ndarray  # their positions among the kept of the generation before
 
 
-class _Tree:
+class _FamilyTree:
     def __init__(self, count: int) -> None:
         self.everyone = np.arange(count)
         self.generations = [_Generation([], self.everyone, self.everyone)]
@@ -59,7 +59,7 @@ class _Tree:
         return found[::-1]
 
 
-def _growing(run: "Run", steps: np.ndarray, tree: _Tree) -> Iterator[tuple[int, np.ndarray]]:
+def _growing(run: "Run", steps: np.ndarray, tree: _FamilyTree) -> Iterator[tuple[int, np.ndarray]]:
     """Grows the tree up to each row in turn, and gives that row and its weights."""
     rows = {int(step): row for row, step in enumerate(steps)}
     # Particles are resampled only in the step after an observation.
@@ -73,7 +73,7 @@ def _growing(run: "Run", steps: np.ndarray, tree: _Tree) -> Iterator[tuple[int, 
 
 def _settled(run: "Run", steps: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
     """For each row in order: ancestors, their weights, and the last row that those rest on."""
-    tree = _Tree(count := len(run.last.log_weights))
+    tree = _FamilyTree(count := len(run.last.log_weights))
     met = np.cumsum(run.observed[steps])
 
     def fewest(row: int) -> float:
@@ -105,7 +105,7 @@ def smooth(run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
 
 def paths(run: "Run", steps: np.ndarray, chosen: np.ndarray) -> Iterator[tuple[Tree, int]]:
     """At each row, the ancestors of some of the last particles, and how many of them differ."""
-    tree = _Tree(len(run.last.log_weights))
+    tree = _FamilyTree(len(run.last.log_weights))
     for row, _ in _growing(run, steps, tree):
         tree.generations[-1].rows.append(row)
     by_row = dict[int, np.ndarray]()

@@ -48,15 +48,14 @@ class Blockwise:
 
     def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
         """Particles, with each block taken from its own parent."""
+
+        def taken(leaf: Array, blocks: Array) -> Array:
+            rows = leaf.reshape(self.count, -1)
+            return jnp.take_along_axis(rows, revision.parents[:, blocks], 0).reshape(leaf.shape)
+
         leaves, structure = jax.tree.flatten(states)
         labels = jnp.split(turn.tuning[0], np.cumsum([x.size // self.count for x in leaves])[:-1])
-        taken = [
-            jnp.take_along_axis(x.reshape(self.count, -1), revision.parents[:, own], 0).reshape(
-                x.shape
-            )
-            for x, own in zip(leaves, labels, strict=True)
-        ]
-        return jax.tree.unflatten(structure, taken)
+        return jax.tree.unflatten(structure, map(taken, leaves, labels))
 
     def correct(self, belief: Members, turn: Turn) -> Members:
         states, own = belief.filtered, jnp.arange(self.count, dtype=jnp.uint32)

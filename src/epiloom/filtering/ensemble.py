@@ -84,16 +84,12 @@ class Ensemble:
 
     def predict(self, belief: Members, turn: Turn) -> Members:
         def advance(index: Array) -> Tree:
-            key, state = (
-                at_random(particle_key(turn.key, turn.number, index)),
-                member(states, index),
-            )
+            key = at_random(particle_key(turn.key, turn.number, index))
+            state = member(belief.filtered, index)
             return smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
 
-        states = belief.filtered
-        return Members.of(
-            self._valid(map_in_tiles(advance, states, self.space.scratch), turn.parameters)
-        )
+        states = map_in_tiles(advance, belief.filtered, self.space.scratch)
+        return Members.of(self._valid(states, turn.parameters))
 
     def _shifted(self, states: Tree, linear: Callable[[Array], Array], parameters: Tree) -> Tree:
         """Members moved by a function of their deviations."""
@@ -120,26 +116,23 @@ class Ensemble:
         chances, terms = map(as_rows, each(turn.seen, states, turn.parameters, turn.step))
         return Outliers(chances.mean(axis=0), jnp.exp(terms).mean(axis=0))
 
+    def _local(self, states: Tree, apart: Array, turn: Turn) -> Array:
+        """The part of the expected observations' deviations that blocks do not share."""
+        sizes = [x.size for x in jax.tree.leaves((turn.seen, member(states, 0)))]
+        if self.in_logs:
+            states = logarithms.of_states(self.space, states, turn.parameters)
+        both = jnp.hstack([apart, _deviations(as_rows(states))])
+        return local_part(turn.tuning, both, sizes, apart.shape[1])
+
     def _revision(self, states: Tree, turn: Turn) -> _Revision:
         key, seen = child(child(turn.key, turn.number), "seen"), ravel_pytree(turn.seen)[0]
         keys = jax.vmap(child, (None, 0))(key, jnp.arange(self.count))
         means, variances = map(as_rows, jax.vmap(self._measured, (0, 0, None))(keys, states, turn))
         mean, apart, noise = means.mean(axis=0), _deviations(means), variances.mean(axis=0)
-        local = None
-        if turn.tuning:
-            sizes = [x.size for x in jax.tree.leaves((turn.seen, member(states, 0)))]
-            own = (
-                logarithms.of_states(self.space, states, turn.parameters)
-                if self.in_logs
-                else states
-            )
-            both = jnp.hstack([apart, _deviations(as_rows(own))])
-            local = local_part(turn.tuning, both, sizes, len(seen))
+        local = self._local(states, apart, turn) if turn.tuning else None
         covariance = self._covariance(apart, apart, local, turn, slice(len(seen)))
-        predicted, outliers = (
-            Prediction(mean, covariance, noise, mean),
-            self._outliers(states, turn),
-        )
+        predicted = Prediction(mean, covariance, noise, mean)
+        outliers = self._outliers(states, turn)
         new = gaussian.innovation(self.space, turn.seen, predicted, self.in_logs, outliers)
         shocks = _deviations(draws.normal(child(key, "perturbations"), means.shape))
         spread = jnp.where(jnp.isnan(seen), 0.0, apart + root(new.perturbations) * shocks)

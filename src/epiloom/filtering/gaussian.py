@@ -113,11 +113,17 @@ def _vagueness(supports: Tree, seen: Tree, predicted: Prediction) -> Array:
 
 
 def _natural_term(
-    support: str, value: Array, mean: Array, variance: Array, *before: Array
+    support: str,
+    value: Array,
+    mean: Array,
+    variance: Array,
+    first: Array,
+    noise: Array,
+    usual: Array,
 ) -> Array:
+    """`first` is the mean before any entry of the observation was met."""
     if support != "real":
         # Earlier entries have moved the mean, and the noise grows with it.
-        first, noise, usual = before
         first, mean = (jnp.maximum(x, _KEPT * jnp.maximum(usual, 0)) for x in (first, mean))
         growth = (mean / jnp.where(first > 0, first, 1)) ** (1 if support == "count" else 2)
         variance = jnp.maximum(variance - noise, 0) + noise * growth

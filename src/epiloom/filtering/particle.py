@@ -55,10 +55,8 @@ def advanced(space: StateSpace, particles: Tree, parents: Array, turn: Turn) -> 
     """Each new particle, one step on from its parent."""
 
     def advance(particle: Array) -> Tree:
-        key, state = (
-            particle_key(turn.key, turn.number, particle),
-            member(particles, parents[particle]),
-        )
+        key = particle_key(turn.key, turn.number, particle)
+        state = member(particles, parents[particle])
         return space.advance(key, state, turn.parameters, turn.step)
 
     return map_in_tiles(advance, particles, space.scratch)
@@ -131,11 +129,8 @@ class Bootstrap:
 
     def correct(self, cloud: Cloud, turn: Turn) -> Cloud:
         """Weight the particles by an observation, unless all of it is missing."""
-        particles, log_weights, observed = (
-            cloud.particles,
-            cloud.log_weights,
-            is_observed(turn.seen),
-        )
+        particles, log_weights = cloud.particles, cloud.log_weights
+        observed = is_observed(turn.seen)
 
         def log_density(state: Tree) -> Array:
             terms = jax.tree.leaves(_terms(self.space, state, turn))

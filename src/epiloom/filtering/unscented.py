@@ -149,9 +149,8 @@ class Unscented:
             index, (law, (shift, gain, covariance)) = step
             mean, unravel = ravel_pytree(law.mean)
             noise = root_of(covariance) @ draws.normal(child(key, index), u.shape)
-            return jnp.where(index < length, shift + gain @ u + noise, u), unravel(
-                mean + law.root @ u
-            )
+            earlier = jnp.where(index < length, shift + gain @ u + noise, u)
+            return earlier, unravel(mean + law.root @ u)
 
         count, size = steps[0].root.shape[:2]
         last = draws.normal(child(key, length), (size,))

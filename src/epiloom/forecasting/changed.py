@@ -33,6 +33,7 @@ def _outline(model: Model) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _unit_R0(system: System, numbers: Numbers, own: Numbers, draws: np.ndarray) -> Any:
+    """`draws` gives the batch its size, since `own` may be empty."""
     return jax.vmap(lambda own, _: system.completed(numbers | own)[UNIT_R0])(own, draws)
 
 

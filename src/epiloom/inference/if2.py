@@ -118,7 +118,8 @@ def searched(target: Target, settings: IF2) -> tuple[np.ndarray, np.ndarray]:
             index = np.isnan(totals).argmax()
             own = _posed(problem, tickets[index], tunings(swarms, roots)[index])
             raise Failure(Run(engine, own), target.prepared, method)
-        means.append((swarms := later).mean(axis=1))
+        swarms = later
+        means.append(swarms.mean(axis=1))
         target.report(len(means), settings.iterations)
     return np.mean(means[-max(int(_AVERAGED * len(means)), 1) :], axis=0), swarms
 
@@ -153,7 +154,8 @@ def fit(target: Target, settings: IF2) -> Estimate:
     method = target.particle_filter(_PARTICLES)
     most = 1 if target.is_deterministic else method.particles
     likelihood, variance = tuned(first_likelihood(target, most), ends, most)
-    heights = (averaged := _averaged(likelihood, variance))(ends)
+    averaged = _averaged(likelihood, variance)
+    heights = averaged(ends)
     if not np.isfinite(heights[best := heights.argmax()]):
         raise likelihood.failure(ends[best])
     peak = _peak(averaged, ends[best], swarms[best])

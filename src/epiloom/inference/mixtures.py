@@ -121,10 +121,8 @@ def _maximised(points: np.ndarray, shares: np.ndarray, effective: float) -> Mixt
     scatter = (apart * shares[..., None]).mT @ apart / weights[:, None, None]
     # A few imagined points in every direction keep a small component from going flat.
     imagined = (size + 1) / (size + 1 + effective * weights[:, None, None])
-    spherical = (
-        np.eye(size)
-        * np.exp(np.linalg.slogdet(scatter + 1e-4 * np.eye(size))[1] / size)[:, None, None]
-    )
+    log_volumes = np.linalg.slogdet(scatter + 1e-4 * np.eye(size))[1]
+    spherical = np.eye(size) * np.exp(log_volumes / size)[:, None, None]
     roots = np.linalg.cholesky((1 - imagined) * scatter + imagined * spherical)
     return Mixture(weights / weights.sum(), means, roots, np.full(len(means), _NEARLY_NORMAL))
 

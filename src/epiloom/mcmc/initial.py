@@ -110,7 +110,8 @@ class InitialState(OnEvents):
         whole = density.support(self.part, position).is_discrete
 
         def attempt(turn: Array, now: Any) -> Any:
-            (here, score), (_, _, log_scales, _, turns, tally) = now
+            (here, score), learned = now
+            log_scales, turns = learned.log_scales, learned.turns
             own, ledger = child(key, turn), density.ledger(self.name, here)
             kind = any_below(child(own, "entry"), len(entries))
             given = here[self.part], jnp.take(entries, kind), jnp.exp(log_scales[kind]), whole
@@ -128,20 +129,18 @@ class InitialState(OnEvents):
             new_score = density(there)
             if ledger.has_times:
                 moved = density.ledger(self.name, there)
-                log_ratio += moved.of_counts(moved.open(there[self.name])) - ledger.of_counts(
-                    history
-                )
+                of_counts = moved.of_counts(moved.open(there[self.name]))
+                log_ratio += of_counts - ledger.of_counts(history)
             possible = (later.events >= 0).all() & (log_ratio > -jnp.inf)
             crowded = possible & ledger.is_crowded(history, change.events.sum())
             chance = (possible & ~crowded) * chance_of(new_score - score + log_ratio)
             accepted = uniform(own) < chance
             log_scale = tuned(log_scales[kind], 2 * (chance - _WANTED), turns[kind], adapting)
-            return chosen(accepted, (there, new_score), (here, score)), now[1]._replace(
-                log_scales=log_scales.at[kind].set(
-                    log_scale.clip(0 if whole else -_WIDEST, _WIDEST)
-                ),
+            log_scale = log_scale.clip(0 if whole else -_WIDEST, _WIDEST)
+            return chosen(accepted, (there, new_score), (here, score)), learned._replace(
+                log_scales=log_scales.at[kind].set(log_scale),
                 turns=turns.at[kind].add(adapting * 1.0),
-                tally=tally.plus(1, accepted, adapting, crowded),
+                tally=learned.tally.plus(1, accepted, adapting, crowded),
             )
 
         first = (position, density(position)), tuning

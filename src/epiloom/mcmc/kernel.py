@@ -105,8 +105,9 @@ class Tally:
     crowded: Any = False
 
     def plus(self, made: Any, accepted: Any, adapting: Array, crowded: Any = False) -> "Tally":
-        sums = (jnp.where(adapting, 0.0, x) for x in (self.made + made, self.accepted + accepted))
-        return Tally(self.name, next(sums), next(sums), self.crowded | crowded)
+        made = jnp.where(adapting, 0.0, self.made + made)
+        accepted = jnp.where(adapting, 0.0, self.accepted + accepted)
+        return Tally(self.name, made, accepted, self.crowded | crowded)
 
 
 def tallies(tuning: Tuning) -> list[Tally]:

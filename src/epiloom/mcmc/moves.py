@@ -35,10 +35,8 @@ def _windows(key: Array, length: Array, steps: int, cuts: Array | None) -> tuple
     edges, offset = jnp.arange(steps + 1), any_below(key, length)
     earlier = later = edges
     if cuts is not None:
-        earlier, later = (
-            lax.cummax(edges * cuts),
-            lax.cummin(jnp.where(cuts, edges, steps), 0, True),
-        )
+        earlier = lax.cummax(edges * cuts)
+        later = lax.cummin(jnp.where(cuts, edges, steps), reverse=True)
     first = (earlier[:-1] + offset) // length * length - offset
     return later[jnp.maximum(first, 0)], later[jnp.minimum(first + length, steps)]
 

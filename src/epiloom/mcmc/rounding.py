@@ -17,9 +17,11 @@ from epiloom.mcmc.guessing import Reading
 
 
 class Impossible(Exception):
-    """Attributes:
-    units: A flag for each unit that has no history.
-    first: Finds the index of a reading, and the label of its first sum that cannot be met.
+    """No history meets the constraints.
+
+    Attributes:
+        units: A flag for each unit that has none.
+        first: Finds the index of a reading, and the label of its first sum that cannot be met.
     """
 
     def __init__(self, units: np.ndarray, first: Callable[[], tuple[int, int]]) -> None:
@@ -59,14 +61,14 @@ class Constraints:
         self.readings = list(readings)
         flows, steps, units = self.shape = shape
         exits, arrivals = np.maximum(-incidence, 0), np.maximum(incidence, 0)
-        prompt = np.zeros_like(arrivals)
+        prompt = np.zeros_like(arrivals)  # the arrivals who may move on within the same step
         if order is not None:
             prompt = arrivals * (order < np.where(exits, order, flows).min(axis=1, keepdims=True))
         now, before = sparse.eye_array(steps * units), sparse.eye_array(steps * units, k=-units)
+        # The rows are each cell's events, each state's net gain, and then each exact sum.
         self._events = sparse.kron(sparse.eye_array(flows), now - before, "csr")
-        spare = sparse.kron(prompt - exits, now, "csr") + sparse.kron(
-            arrivals - prompt, before, "csr"
-        )
+        spare = sparse.kron(prompt - exits, now, "csr")
+        spare += sparse.kron(arrivals - prompt, before, "csr")
         blocks, self._names, totals = [self._events, spare], [], []
         for index, one in enumerate(readings):
             if one.exact:
@@ -112,13 +114,11 @@ class Constraints:
         sums = sums[np.lexsort((self._totals[sums - first_sum] > 0, self._last_steps[sums]))]
 
         def fails(last: int) -> bool:
-            return (
-                self._correction(np.append(others, sums[: last + 1]), group, bounds, False) is None
-            )
+            so_far = np.append(others, sums[: last + 1])
+            return self._correction(so_far, group, bounds, least=False) is None
 
-        return self._names[
-            sums[bisect.bisect_left(range(len(sums) - 1), True, key=fails)] - first_sum
-        ]
+        first = bisect.bisect_left(range(len(sums) - 1), True, key=fails)
+        return self._names[sums[first] - first_sum]
 
     def nearest(self, guess: np.ndarray, initial: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """From one uniform offset for each unit. Along a chain of states, rounding is enough."""
@@ -131,7 +131,7 @@ class Constraints:
         failed = {}
         for group in dict.fromkeys(self._row_groups[broken[np.argsort(self._last_steps[broken])]]):
             (rows,) = np.nonzero(self._row_groups == group)
-            if (correction := self._correction(rows, group, bounds, True)) is None:
+            if (correction := self._correction(rows, group, bounds, least=True)) is None:
                 failed[group] = functools.partial(self._first_impossible, rows, group, bounds)
             else:
                 so_far[self._column_groups == group] += correction

@@ -49,11 +49,9 @@ class _Rerouting(InWindows):
     def _proposal(
         self, ledger: Ledger, units: Array, before: Array, gain: Array, log_ratio: Array
     ) -> Proposal:
-        steps = gain.shape[1]
-        factorials = log_factorial_ratio(jnp.maximum(before + gain, 0)) - log_factorial_ratio(
-            before
-        )
-        total = jnp.where((before + gain >= 0).all(), log_ratio - factorials.sum(), -jnp.inf)
+        steps, after = gain.shape[1], before + gain
+        factorials = log_factorial_ratio(jnp.maximum(after, 0)) - log_factorial_ratio(before)
+        total = jnp.where((after >= 0).all(), log_ratio - factorials.sum(), -jnp.inf)
         change = Change(
             jnp.broadcast_to(units, (steps, len(units))), gain, ledger.gains(gain), gain != 0
         )
@@ -116,10 +114,8 @@ class AddDelete(_Rerouting):
         found_later = walker.as_found(events + gain, counts.at[:, 1:].add(ledger.gains(gain)), free)
         onward = walker.log_chance(new, usual, during) + walker.log_chance(old, found, during)
         back = walker.log_chance(old, usual, during) + walker.log_chance(new, found_later, during)
-        to_add, to_delete = (
-            weights[flow, step] / guide.weights.sum(),
-            events[flow, step] / held.sum(),
-        )
+        to_add = weights[flow, step] / guide.weights.sum()
+        to_delete = events[flow, step] / held.sum()
         to_undo = (events + gain)[other, step] / (held.sum() + gain.sum())
         shares = instead / instead.sum(axis=1, keepdims=True)
         to_swap_back = to_undo * shares[other, flow] / shares[flow, other]

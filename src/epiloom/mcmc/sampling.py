@@ -26,10 +26,12 @@ from epiloom.numerics.threads import joined, side_by_side, stacked
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Attributes:
-    parts: Each part of the position, over (chain, draw, ...). `draws[name]` gives one.
-    acceptance: The share of each kernel's proposals that were accepted after the warm-up.
-    last: Where each chain ended, to go on from.
+    """What `sample` gives.
+
+    Attributes:
+        parts: Each part of the position, over (chain, draw, ...). `draws[name]` gives one.
+        acceptance: The share of each kernel's proposals that were accepted after the warm-up.
+        last: Where each chain ended, to go on from.
     """
 
     parts: dict[str, Any]
@@ -70,6 +72,7 @@ def _as_target(density: Any, position: Any) -> Target:
         inspect.signature(density).bind(position)
     except TypeError:
         refuse()
+    # A NumPyro model of one argument would pass that check, so any of its sites refuses too.
     handlers.substitute(density, substitute_fn=refuse)(jax.tree.map(np.asarray, position))
     return Density(density)
 

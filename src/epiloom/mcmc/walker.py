@@ -54,9 +54,8 @@ class Walker:
         taken &= (self.sources != self.outside)[:, None]
         leaps = combined(self.exits * (self.targets - self.sources), taken * 1.0)
         leaps = jnp.pad(leaps, [(0, 1), (0, 0)]).astype(jnp.int32).T
-        states = lax.scan(lambda now, leap: (now + leap[now], now), state.astype(jnp.int32), leaps)[
-            1
-        ]
+        first = state.astype(jnp.int32)
+        _, states = lax.scan(lambda now, leap: (now + leap[now], now), first, leaps)
         return Route(states, taken & (self.sources[:, None] == states))
 
     def log_chance(self, route: Route, chances: Array, during: Array) -> Array:

@@ -25,9 +25,11 @@ _SECONDS_IN_A_LEG = 5.0
 
 
 class Running:
-    """Attributes:
-    seconds: Roughly how long one iteration of all the chains takes.
-    goal: The iterations that are expected in all, for showing progress.
+    """The chains, where they now stand.
+
+    Attributes:
+        seconds: Roughly how long one iteration of all the chains takes.
+        goal: The iterations that are expected in all, for showing progress.
     """
 
     def __init__(self, grid: Grid, chains: int) -> None:
