@@ -216,6 +216,12 @@ def test_an_invalid_rate_is_named_and_under_jit_gives_nan(rate, time):
     assert np.isnan(jax.jit(model.log_prob)(nothing))
 
 
+def test_an_invalid_rate_is_named_in_a_run_that_ends_at_time_zero():
+    model = Process([lambda t, x: jnp.where(t >= -2, -1, 0.1)], DECAY, [[3, 0]], 5, -5, end_time=0)
+    message = refusal(model.log_prob, EventList([-4], [0], [0]))
+    assert message.startswith("the rate of transition 0, unit 0, t = -2: is -1")
+
+
 def test_a_rate_that_would_be_invalid_only_after_the_last_event_does_no_harm():
     model = Process([lambda t, x: 50 * (1 - t / 2)], DECAY, [[1, 0]], 3, end_time=1.9)
     assert (model.sample(50, seed=0).time[:, 0] < 1).all()

@@ -270,7 +270,8 @@ class ContinuousTimeStateTransitionModel(StateTransitionDistribution):
             row = int(np.isnan(jax.jit(_log_terms)(self._process, one)).argmax())
             times = np.append(self.initial_time, one.time[one.time < np.inf])
             since = times[min(row, len(times) - 1)]
-            until = times[row + 1] if row + 1 < len(times) else self.end_time or since
+            end = since if self.end_time is None else self.end_time
+            until = times[row + 1] if row + 1 < len(times) else end
             before = jax.tree.map(lambda column: column[:row], one)
             state = _states_by(self._process, before, jnp.zeros(row, int), 1)[0]
             raise rate_fault(
