@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import epiloom
+from epiloom.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -77,6 +79,12 @@ def refusal(function, *arguments, **keywords):
     with pytest.raises(epiloom.InputError) as caught:
         function(*arguments, **keywords)
     return str(caught.value)
+
+
+def command(*arguments, exits=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == exits, result.output
+    return result
 
 
 def assert_mean(draws, expected, sds=4):

@@ -14,5 +14,9 @@ if "jax" in sys.modules:
 else:
     os.environ["JAX_ENABLE_X64"] = "1"
 
+# XLA would share a large sum among its threads, and its last digits would then depend on the
+# cores. Work is shared out in `numerics/threads.py` instead.
+os.environ.setdefault("PJRT_NPROC", "1")
+
 # __init__.pyi lists the whole public API, for this loader and for type checkers alike.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

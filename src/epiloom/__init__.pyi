@@ -16,7 +16,6 @@ from .api.forecasting import forecast as forecast
 from .api.likelihood import likelihood_factor as likelihood_factor
 from .api.likelihood import log_likelihood as log_likelihood
 from .api.mixture import Mixture as Mixture
-from .api.pieces import Pieces as Pieces
 from .api.pieces import take_apart as take_apart
 from .api.scenarios import Scenarios as Scenarios
 from .api.scenarios import scenarios as scenarios
@@ -39,7 +38,6 @@ from .distributions.events import EventList as EventList
 from .distributions.named import as_distribution as as_distribution
 from .errors import InputError as InputError
 from .hubs.validation import validate as validate
-from .inference.verdict import Verdict as Verdict
 from .methods import ABC as ABC
 from .methods import EKI as EKI
 from .methods import IF2 as IF2

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,11 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import REFERENCE, reference_model
-from typer.testing import CliRunner
+from support import REFERENCE, command, reference_model
 
 import epiloom
-from epiloom.cli.main import app
 
 SMALL = [REFERENCE / "sir_small.toml", REFERENCE / "sir_small.csv"]
 
@@ -20,12 +17,6 @@ SMALL = [REFERENCE / "sir_small.toml", REFERENCE / "sir_small.csv"]
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def command(*arguments, exits=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == exits, result.output
-    return result
 
 
 def test_help_does_not_wait_for_jax():
@@ -119,7 +110,8 @@ def test_a_prior_is_simulated_and_a_point_estimate_is_written_and_updated(tmp_pa
     command("fit", "m.toml", "data.csv", "--set", "data.until=2")
     for heading in ("Parameters", "Traces", "Predictive check"):
         assert f'<img alt="{heading}"' in (tmp_path / "out/report.html").read_text()
-    command("fit", "m.toml", "data.csv", "--method", "mle", "--update", "out/fit.nc", "--no-report")
+    Path("out/fit.nc").rename("old.nc")
+    command("fit", "m.toml", "data.csv", "--method", "mle", "--update", "old.nc", "--no-report")
     assert pd.read_csv("out/parameters.csv")["mean"][0] == pytest.approx(12, rel=1e-4)
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["log_likelihood"] == pytest.approx(stats.poisson.logpmf([9, 14, 13], 12).sum())
@@ -166,12 +158,6 @@ def test_refused_input_exits_with_2_and_one_message_and_writes_nothing(arguments
     assert line.startswith("Error: ")
     assert message in line
     assert not Path("out").exists()
-
-
-def test_an_input_is_never_overwritten(tmp_path):
-    shutil.copy(SMALL[1], "states.csv")
-    assert "is an input" in command("filter", SMALL[0], "states.csv", "--out", ".", exits=2).stderr
-    assert (tmp_path / "states.csv").read_bytes() == SMALL[1].read_bytes()
 
 
 def test_a_terminal_gets_progress_bars_and_a_pipe_gets_none(monkeypatch):

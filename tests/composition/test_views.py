@@ -100,4 +100,4 @@ def test_a_plot_can_leave_out_the_cells_that_hold_nobody():
     result = filtered(sir().with_strains(["a", "b"], 0.5), frame(day=[1, 2], cases=[8, 9]))
     figure = plots.fans(result.summarise().states[["I"]], hide_empty=True)
     titles = [panel.get_title("left") for panel in figure.axes]
-    assert titles == ["I, a, naive", "I, a, b", "I, b, naive", "I, b, a"]
+    assert titles == ["a, naive", "a, b", "b, naive", "b, a"]

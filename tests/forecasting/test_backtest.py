@@ -260,8 +260,8 @@ def test_a_places_values_come_before_its_variants_and_after_set():
 def test_a_place_that_a_release_lacks_is_reported_and_an_unknown_one_is_refused():
     table = VINTAGES[(VINTAGES["place"] != "02") | (VINTAGES["as_of"] != ROUNDS["as_of"][1])]
     assert list(epiloom.backtest(APART, table, ROUNDS).problems["place"]) == ["02"]
-    unpadded = VINTAGES.replace({"place": {"01": "1"}})
-    assert "unknown level of place '1'" in refusal(epiloom.backtest, JOINT, unpadded, ROUNDS)
+    other = VINTAGES.replace({"place": {"01": "10"}})
+    assert "unknown level of place '10'" in refusal(epiloom.backtest, JOINT, other, ROUNDS)
 
 
 def test_faults_in_rounds_and_releases_are_named():

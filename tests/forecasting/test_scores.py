@@ -163,8 +163,8 @@ def test_the_truth_may_come_in_the_hubs_shapes():
     series = pd.concat([series, series.assign(as_of=8, observation=0)]).assign(target="cases")
     series = pd.concat([series, series.assign(target="deaths", observation=1)])
     pd.testing.assert_frame_equal(epiloom.score(FORECASTS, series).tasks, usual)
-    own = TRUTH.set_axis(["week", "state", "n"], axis=1)
-    found = epiloom.score(FORECASTS, own, time="week", columns={"location": "state", "value": "n"})
+    own = TRUTH.set_axis(["when", "state", "n"], axis=1)
+    found = epiloom.score(FORECASTS, own, time="when", columns={"location": "state", "value": "n"})
     pd.testing.assert_frame_equal(found.tasks, usual)
 
 

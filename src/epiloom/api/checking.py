@@ -1,9 +1,9 @@
 """`check`: how a model and its data were understood, after a trial run."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,10 @@ import xarray as xr
 
 from epiloom.api.derived import by_epidemic
 from epiloom.api.inputs import Observed, observe, require_model, table_for
-from epiloom.api.labels import Labels
+from epiloom.api.labels import Labels, draws_table, summary_of_draws
 from epiloom.api.mixture import in_variant, variants_of
+from epiloom.api.result import Result
+from epiloom.api.simulating import simulate
 from epiloom.data.sources import Source
 from epiloom.data.timeline import regular_timeline
 from epiloom.dynamics.derived import growth_rate, reproduction_number
@@ -30,24 +32,49 @@ from epiloom.model.scope import Scope
 from epiloom.model.views.text import written
 from epiloom.numerics.keys import seed_key
 
+if TYPE_CHECKING:
+    from epiloom.report.page import Page
+    from epiloom.report.panels import Figure
+
 TRIAL_DAYS = 100
 MOST_CELLS_FOR_R0 = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Checked:
+class Checked(Result):
     """A model that runs. Print it for an account.
 
     Attributes:
         rates: Each flow's rate at the start, per person in its source, with latents at their
             medians. For an infection this is the force of infection.
+        data: Each observation as it was read, if there were data.
     """
 
     rates: xr.Dataset
+    data: xr.Dataset | None
     account: str
+    _trial: Callable[[], xr.Dataset]
 
     def __repr__(self) -> str:
         return self.account
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """The `data` as they were read or, without any, the `rates`."""
+        shown = self.data or self.rates.expand_dims(time=[0])
+        table = draws_table(shown.expand_dims("draw")).drop(columns="draw")
+        return table if self.data else table.drop(columns="time")
+
+    def plot(self) -> "Figure":
+        """The trial run, beside any data."""
+        from epiloom.report.plots import fans
+
+        return fans(summary_of_draws(self._trial()), observed=self.data, label="one run")
+
+    def _page(self) -> "Page":
+        from epiloom.report.page import Page, Part
+
+        part = Part("Trial run", figure=self.plot(), text=self.account)
+        return Page([], self.account.rpartition("\n")[2], None, (), [part])
 
 
 def _by_cell(values: xr.DataArray) -> str:
@@ -188,7 +215,7 @@ def _rate(scope: Scope, name: str) -> np.ndarray:
     flow, kept = scope.structure.parts_of[name][0], scope.structure.axes_of[name]
     rate = Labelled(np.broadcast_to(scope.rate(flow), scope.shape(flow.axes)), flow.axes)
     pooled = tuple(axis for axis in flow.axes[flow.fan :] if axis not in kept)
-    total = rate.total([axis for axis in flow.axes if axis not in kept]).along(kept)
+    total = rate.summed_to(kept).along(kept)
     return total / math.prod(scope.shape(pooled) if flow.source else ())
 
 
@@ -203,7 +230,10 @@ def check(model: Model, data: Source | None = None) -> Checked:
             parts[name] = _check_one(variant, table)
     lines = [f"Variant {k}, with the weight {model.weights[k]:.3g}\n{x}" for k, x in parts.items()]
     rates = [x.rates.expand_dims(variant=[name]) for name, x in parts.items()]
-    return Checked(xr.concat(rates, "variant", join="outer"), "\n\n".join(lines))
+    first = next(iter(parts.values()))
+    return replace(
+        first, rates=xr.concat(rates, "variant", join="outer"), account="\n\n".join(lines)
+    )
 
 
 def _check_one(model: Model, data: Source | None) -> Checked:
@@ -220,7 +250,7 @@ def _check_one(model: Model, data: Source | None) -> Checked:
         else regular_timeline(reporting(model), model.start, days, rows)
     )
     prepared = prepare(model, timeline, seen=observed.series.values if observed else None)
-    sample_paths(prepared, seed_key(0, "check"), draws=1)
+    trial = sample_paths(prepared, seed_key(0, "check"), draws=1)
 
     structure, labels = model.resolved.structure, Labels.of(model, timeline)
     given = model.resolved.at_start(timeline.start).given
@@ -234,4 +264,12 @@ def _check_one(model: Model, data: Source | None) -> Checked:
     lines.append(
         f"No fault found in a run to {timeline.clock.name(timeline.times[-1])}, at these values."
     )
-    return Checked(rates_by_cell, "\n".join(lines))
+
+    def shown() -> xr.Dataset:
+        if observed:
+            return labels.dataset(trial, ("draw", "time"))[
+                [x for x in model.observations if x in trial]
+            ]
+        return simulate(model, days, every=every)[list(model.compartments)].reset_coords(drop=True)
+
+    return Checked(rates_by_cell, observed.dataset if observed else None, "\n".join(lines), shown)

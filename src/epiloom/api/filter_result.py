@@ -6,24 +6,26 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from epiloom.api import filter_doubts
-from epiloom.api.labels import SHOWN_LEVELS, statistic_names
+from epiloom.api.labels import SHOWN_LEVELS, statistic_names, summary_table, titled
+from epiloom.api.result import Result
 from epiloom.api.tasks import Task
 from epiloom.errors import InputError, warn_of
 from epiloom.filtering import ancestry, summaries
 from epiloom.filtering.engine import Sample
 from epiloom.filtering.run import Run
-from epiloom.numerics.batch import member, width
+from epiloom.numerics.batch import member, stacked, width
 from epiloom.numerics.keys import seed_key, uniform
 from epiloom.numerics.loops import Progress, require_room
-from epiloom.numerics.threads import stacked
 from epiloom.settings import ParticleFilter
 from epiloom.state_space import Tree
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from epiloom.report.page import Page
+    from epiloom.report.panels import Figure
 
 
 class Summary(NamedTuple):
@@ -74,7 +76,7 @@ def smoothing_of(
     return smoothing, list(filter_doubts.of_smoothing(run, task, horizons))
 
 
-class FilterResult:
+class FilterResult(Result):
     """One pass of a filter. Summaries are worked out when first read, by replaying the seed.
 
     Attributes:
@@ -218,10 +220,20 @@ class FilterResult:
             distinct=("time", distinct)
         )
 
+    def to_dataframe(self) -> pd.DataFrame:
+        """The filtered `states`, with a row for each name, time and level."""
+        return summary_table(self.states)
+
+    def _page(self) -> "Page":
+        from epiloom.api.pages.filters import filter_page
+
+        return filter_page(self, self._smoothings.get(SHOWN_LEVELS))
+
     def plot(self) -> "Figure":
         """The data beside their filtered expected values, or a bare state space's states."""
         from epiloom.report.plots import fans
 
         if self.observed is None:
             return fans(self.states)
-        return fans(self.summarise().fitted, observed=self.observed.dataset)
+        model, fitted = self.observed.model, self.summarise().fitted
+        return fans(titled(fitted, model), observed=titled(self.observed.dataset, model))

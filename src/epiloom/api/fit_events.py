@@ -8,7 +8,7 @@ from epiloom.api.inputs import Observed
 from epiloom.api.labels import SHOWN_LEVELS
 from epiloom.errors import InputError
 from epiloom.inference.estimate import Histories, TimedEvents
-from epiloom.model.layout import distances
+from epiloom.model.graphs import distances
 from epiloom.model.model import Model
 
 UNDETECTED = "undetected"

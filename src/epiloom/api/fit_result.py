@@ -13,6 +13,8 @@ import xarray as xr
 
 from epiloom.api.fit_events import UNDETECTED, times_table
 from epiloom.api.inputs import Observed
+from epiloom.api.labels import titled
+from epiloom.api.result import Result
 from epiloom.data.series import Series
 from epiloom.data.sources import Source
 from epiloom.errors import InputError
@@ -22,7 +24,8 @@ from epiloom.model.model import Model
 from epiloom.settings import Filter
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from epiloom.report.page import Page
+    from epiloom.report.panels import Figure
 
 
 def by_name(draws: xr.Dataset) -> dict[str, np.ndarray]:
@@ -52,7 +55,7 @@ def _group(name: str, meaning: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Result):
     """A model fitted to data.
 
     Attributes:
@@ -145,11 +148,21 @@ class Fit:
     def origin(self) -> Origin:
         return Origin(self.observed, self.ends)
 
+    def to_dataframe(self) -> pd.DataFrame:
+        """The `parameters`."""
+        return self.parameters
+
+    def _page(self) -> "Page":
+        from epiloom.api.pages.fits import fit_page
+
+        return fit_page(self)
+
     def plot(self) -> "Figure":
         """The data beside their expected values."""
         from epiloom.report.plots import fans
 
-        return fans(self.fitted, observed=self.groups["observed_data"])
+        fitted, seen = (titled(self.groups[x], self._model) for x in ("fitted", "observed_data"))
+        return fans(fitted, observed=seen)
 
     def update(self, data: Source, **options: Any) -> "Fit":
         """The fit to a later release of the whole series, starting from this one.

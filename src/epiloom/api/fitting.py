@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from epiloom.api.filter_doubts import of_health
 from epiloom.api.filter_result import smoothing_of
 from epiloom.api.fit_arrays import groups_of
@@ -19,7 +17,7 @@ from epiloom.api.storage import description_of
 from epiloom.api.tasks import task_of_model
 from epiloom.api.updating import Update, joined, update_from
 from epiloom.data.sources import Source
-from epiloom.dynamics.derived import fingerprint
+from epiloom.dynamics.fingerprints import fingerprint
 from epiloom.errors import InputError, warn_of
 from epiloom.inference import engines
 from epiloom.inference.estimate import Estimate
@@ -30,6 +28,7 @@ from epiloom.inference.target import Failure, Target
 from epiloom.methods import Automatic, Method
 from epiloom.model.model import Model
 from epiloom.numerics.loops import Progress
+from epiloom.numerics.threads import one_blas_thread
 from epiloom.settings import Filter, ParticleFilter
 
 
@@ -50,7 +49,7 @@ def identity(observed: Observed, seed: int) -> bytes:
 @contextmanager
 def _working_on(observed: Observed, target: Target) -> Iterator[None]:
     try:
-        with threadpool_limits(1, "blas"):  # or the last digits would depend on the cores
+        with one_blas_thread():
             yield
     except Failure as failure:
         raise error_of(failure, observed, target) from None

@@ -13,8 +13,10 @@ from jax import Array
 
 from epiloom.api.fit_result import Fit, Origin
 from epiloom.api.inputs import require_draws
-from epiloom.api.labels import Labels, summary_of_draws, summary_table
-from epiloom.api.mixture import ALONE, Mixture, fits_in, in_variant, weights_in
+from epiloom.api.labels import Labels, cells_in, summary_of_draws, summary_table, titled
+from epiloom.api.mixture import ALONE, Mixture, fits_in, heaviest_in, in_variant, weights_in
+from epiloom.api.pages import answers
+from epiloom.api.result import Result
 from epiloom.data.timeline import Timeline
 from epiloom.dynamics.prepare import prepare
 from epiloom.errors import InputError
@@ -27,7 +29,8 @@ from epiloom.numerics.keys import child, seed_key
 from epiloom.numerics.loops import Progress
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from epiloom.report.page import Page
+    from epiloom.report.panels import Figure
 
 _MOST_WITH_ALL_THE_PAST, _HORIZONS_SHOWN = 4, 6  # smaller panels have room for only so much
 
@@ -101,7 +104,7 @@ def hub_of(settings: ForecastSettings) -> Hub:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Forecast:
+class Forecast(Result):
     """Draws of the future, with the uncertainty of the state, the parameters and the reports.
 
     Attributes:
@@ -114,7 +117,12 @@ class Forecast:
     _future: Future
 
     def __repr__(self) -> str:
-        return f"Forecast\n{summary_table(summary_of_draws(self.draws))}"
+        return "\n".join([*self.answers, str(self.to_dataframe())])
+
+    @property
+    def answers(self) -> list[str]:
+        """A sentence on each observation, at the end of its horizon."""
+        return list(answers.of_forecast(self.draws, heaviest_in(self.fit).observed))
 
     @property
     def draws(self) -> xr.Dataset:
@@ -147,17 +155,27 @@ class Forecast:
             raise InputError(key, "is settled once the forecast is made. Forecast again.")
         return self._future.model.set(forecast=self.settings.stated | {**keys}).forecast
 
+    def to_dataframe(self) -> pd.DataFrame:
+        """Means, sds and quantiles, with a row for each observation, time and level."""
+        return summary_table(summary_of_draws(self.draws))
+
+    def _page(self) -> "Page":
+        from epiloom.api.pages.fits import fit_page
+
+        return fit_page(self.fit, self)
+
     def plot(self) -> "Figure":
         """The data, the fit and the forecast's fan."""
         from epiloom.report.plots import fans
 
-        fit, label = self.fit, "fit"
-        if isinstance(fit, Mixture):
-            label, fit = f"fit of {fit.heaviest}", fit.fits[fit.heaviest]
+        fit = heaviest_in(self.fit)
+        label = f"fit of {self.fit.heaviest}" if isinstance(self.fit, Mixture) else "fit"
         past, future = fit.fitted[list(self.draws)], summary_of_draws(self.draws)
-        if sum(x[0, 0].size for x in future.values()) > _MOST_WITH_ALL_THE_PAST:
+        if cells_in(future) > _MOST_WITH_ALL_THE_PAST:
             past = past.tail(time=_HORIZONS_SHOWN * future.sizes["time"])
-        return fans(past, future, fit.observed.dataset.sel(time=past["time"]), label)
+        seen = fit.observed.dataset.sel(time=past["time"])
+        past, future, seen = (titled(x, fit.model) for x in (past, future, seen))
+        return fans(past, future, seen, label)
 
 
 def forecast(

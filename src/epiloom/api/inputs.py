@@ -67,6 +67,14 @@ class Observed:
         return self.labels.dataset(self.series.values, ("time",))
 
     @property
+    def summable(self) -> list[str]:
+        """The observations that are counts, and not rates or shares."""
+        streams, stated = self.model.resolved.structure.streams, self.model.observations
+        return [
+            x.name for x in streams if x.noise.support == "count" or stated[x.name].mean == "count"
+        ]
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         """The model's doubts, and any stream that looks like weekly totals among daily rows."""
         doubts = list(self.model.doubts)

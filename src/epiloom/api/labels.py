@@ -1,8 +1,9 @@
 """Puts names on arrays, and lays labelled arrays out as tables."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from epiloom.model.model import Model
 from epiloom.model.structure import R_EFFECTIVE
 
 SHOWN_LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
+Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,30 @@ class Labels:
         """Arrays that begin with these draws of each chain in turn, and then `more` dimensions."""
         own = {name: x.reshape(-1, len(draws), *x.shape[1:]) for name, x in arrays.items()}
         return self.dataset(own, ("chain", "draw", *more)).assign_coords(draw=draws)
+
+
+def _axes(values: xr.Dataset | xr.DataArray) -> set[Any]:
+    return {*values.dims} - {"scenario", "chain", "draw", "time", "statistic"}
+
+
+def cells_in(values: xr.Dataset) -> int:
+    return sum(math.prod(x.sizes[axis] for axis in _axes(x)) for x in values.values())
+
+
+def in_all(values: Labelled) -> Labelled:
+    """Summed over the model's axes. It is NaN where any level is."""
+    return values.sum(_axes(values), skipna=False)
+
+
+def titled(values: xr.Dataset, model: Model | None) -> xr.Dataset:
+    """With the levels' titles in place of their codes, for people to read."""
+    strata = {
+        k: x for k, x in (model.strata if model else {}).items() if x.titles and k in values.dims
+    }
+    titles = {k: dict(zip(x.levels, x.titles, strict=True)) for k, x in strata.items()}
+    return values.assign_coords(
+        {k: [own[x] for x in values[k].values] for k, own in titles.items()}
+    )
 
 
 def statistic_names(levels: Sequence[float]) -> list[str]:

@@ -1,5 +1,7 @@
 """`Mixture`: the fits of a model's variants, whose forecasts are pooled."""
 
+import dataclasses
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,21 +9,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from epiloom.api.fit_result import Fit
 from epiloom.api.inputs import Observed, in_its_place, observe, require_instance
+from epiloom.api.result import Result
 from epiloom.data.sources import Source
 from epiloom.data.tables import Table
 from epiloom.errors import InputError
+from epiloom.inference.verdict import Verdict
 from epiloom.model.model import Model
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from epiloom.report.page import Page
+    from epiloom.report.panels import Figure
 
 ALONE = ""  # a model without variants is taken as its own only one
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mixture:
+class Mixture(Result):
     """Each variant's `Fit`, and its share of a forecast."""
 
     fits: Mapping[str, Fit]
@@ -35,15 +42,32 @@ class Mixture:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(x for name, fit in self.fits.items() for x in of_variant(name, fit.warnings))
+        return self.verdict.doubts
+
+    @property
+    def verdict(self) -> Verdict:
+        """Those of all the variants."""
+        kinds = zip(*(dataclasses.astuple(fit.verdict) for fit in self.fits.values()), strict=True)
+        named = (map(of_variant, self.fits, reasons) for reasons in kinds)
+        return Verdict(*(tuple(itertools.chain(*reasons)) for reasons in named))
 
     @property
     def heaviest(self) -> str:
         return max(self.weights, key=self.weights.__getitem__)
 
+    def to_dataframe(self) -> pd.DataFrame:
+        """The parameters of each `variant`."""
+        tables = {name: fit.parameters for name, fit in self.fits.items()}
+        return pd.concat(tables, names=["variant"]).reset_index(0).reset_index(drop=True)
+
+    def _page(self) -> "Page":
+        from epiloom.api.pages.fits import fit_page
+
+        return fit_page(self)
+
     def plot(self) -> "Figure":
         """That of the heaviest variant."""
-        return self.fits[self.heaviest].plot()
+        return heaviest_in(self).plot()
 
     def update(self, data: Source, **options: Any) -> "Mixture":
         """As `Fit.update`, for each variant."""
@@ -62,6 +86,10 @@ def fits_in(place: str, given: Fit | Mixture) -> Mapping[str, Fit]:
         return given.fits
     require_instance(place, given, Fit, "Pass the result of epiloom.fit or epiloom.load_fit.")
     return {ALONE: given}
+
+
+def heaviest_in(given: Fit | Mixture) -> Fit:
+    return given.fits[given.heaviest] if isinstance(given, Mixture) else given
 
 
 def weights_in(given: Fit | Mixture | Model) -> Mapping[str, float]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +15,48 @@ from epiloom.api.fit_result import Fit
 from epiloom.api.forecasting import Forecast, hub_of
 from epiloom.api.labels import draws_table, summary_of_chains, summary_table
 from epiloom.api.mixture import Mixture
+from epiloom.api.result import Result
 from epiloom.data.files import write_csv, write_text
 from epiloom.model.model import Model
 from epiloom.settings import Filter
 
-_BY_ROW = ("summary.json", "states.csv", "predictions.csv", "diagnostics.csv")
-FILES = {
-    "show": ("flows.csv", "equations.txt", "diagram.svg"),
+_HIDDEN = ("hidden_events.csv", "hidden_times.csv", "hidden_start.csv")
+_BY_ROW = ("summary.json", "states.csv", "predictions.csv", "diagnostics.csv", "report.html")
+_OF_A_FIT = ("parameters.csv", "fit.nc", "variants", *_BY_ROW, *_HIDDEN)
+FILES = {  # all that each may write
+    "show": (
+        "flows.csv",
+        "equations.txt",
+        "diagram.svg",
+        "transitions.csv",
+        "incidence.csv",
+        "equilibrium.csv",
+    ),
     "simulate": ("simulation.csv",),
-    "filter": _BY_ROW,
-    "fit": ("parameters.csv", "fit.nc", *_BY_ROW),
-    "forecast": ("forecast.csv", "forecast_draws.csv", "parameters.csv", "fit.nc", *_BY_ROW),
+    "filter": (*_BY_ROW, "paths.csv"),
+    "fit": _OF_A_FIT,
+    "forecast": ("forecast.csv", "forecast_draws.csv", *_OF_A_FIT),
+    "scenarios": ("scenarios.csv", "differences.csv", "scenarios.html"),
+    "backtest": ("rounds_used.csv", "problems.csv", "report.html"),
+    "score": ("scores.csv", "summary.csv", "scores.html"),
 }
-
-
-NET_FILES = ("transitions.csv", "incidence.csv")
-EQUILIBRIUM_FILE = "equilibrium.csv"
-PATHS_FILE = "paths.csv"
-HIDDEN_FILES = ("hidden_events.csv", "hidden_times.csv", "hidden_start.csv")
-VARIANTS = "variants"
 CHECKPOINT_FILE = "checkpoint.db"
+
+
+def write_tables(
+    command: str, result: Result, tables: Sequence[pd.DataFrame], folder: Path, title: str | None
+) -> None:
+    """Under the names in `FILES`. With a `title`, the page too, whose name is the last."""
+    *names, page = FILES[command]
+    for name, table in zip(names, tables, strict=True):
+        write_csv(table, folder / name)
+    if title:
+        result.report(folder / page, title)
 
 
 def write_equilibrium(counts: xr.Dataset, folder: Path) -> None:
     table = draws_table(counts.expand_dims(["draw", "time"])).drop(columns=["draw", "time"])
-    write_csv(table, folder / EQUILIBRIUM_FILE)
+    write_csv(table, folder / "equilibrium.csv")
 
 
 def write_views(model: Model, folder: Path, net: bool) -> None:
@@ -60,7 +78,7 @@ def write_simulation(runs: xr.Dataset, folder: Path) -> None:
 
 
 def write_paths(paths: xr.Dataset, folder: Path) -> None:
-    write_csv(draws_table(paths), folder / PATHS_FILE)
+    write_csv(draws_table(paths), folder / "paths.csv")
 
 
 def _write_summary(
@@ -105,12 +123,10 @@ def write_filter(result: FilterResult, folder: Path, smooth: bool, title: str | 
         folder,
     )
     if title:
-        from epiloom.api.reporting import filter_report  # Matplotlib takes a second to load
-
-        write_text(filter_report(title, result, smoothing), folder / "report.html")
+        result.report(folder / "report.html", title)
 
 
-def _write_tables(fit: Fit, folder: Path) -> tuple[str, ...]:
+def _write_one_fit(fit: Fit, folder: Path) -> None:
     verdict = fit.verdict
     _write_summary(
         fit,
@@ -125,11 +141,10 @@ def _write_tables(fit: Fit, folder: Path) -> tuple[str, ...]:
     )
     write_csv(fit.parameters, folder / "parameters.csv")
     _write_by_row(fit.states, fit.predictions, fit.groups["diagnostics"], folder)
-    return ("parameters.csv", *_BY_ROW, *_write_hidden(fit, folder))
+    _write_hidden(fit, folder)
 
 
-def _write_hidden(fit: Fit, folder: Path) -> tuple[str, ...]:
-    """Whichever of `HIDDEN_FILES` the fit has."""
+def _write_hidden(fit: Fit, folder: Path) -> None:
     events = times = start = None
     if fit.events is not None:
         parts = [x for x in (fit.events, fit.groups.get(UNDETECTED)) if x is not None]
@@ -139,46 +154,31 @@ def _write_hidden(fit: Fit, folder: Path) -> tuple[str, ...]:
     if fit.initial_state is not None:
         summary = summary_of_chains(fit.initial_state).expand_dims(time=[0])
         start = summary_table(summary).drop(columns="time")
-    tables = {
-        k: x for k, x in zip(HIDDEN_FILES, (events, times, start), strict=True) if x is not None
-    }
-    for name, table in tables.items():
-        write_csv(table, folder / name)
-    return tuple(tables)
+    for name, table in zip(_HIDDEN, (events, times, start), strict=True):
+        if table is not None:
+            write_csv(table, folder / name)
 
 
-def _write_variants(mixture: Mixture, folder: Path, title: str | None) -> tuple[str, ...]:
+def _write_variants(mixture: Mixture, folder: Path, title: str | None) -> None:
     for name, fit in mixture.fits.items():
-        write_fit(fit, None, folder / VARIANTS / name, title and f"{title}, variant {name}")
-    tables = {name: fit.parameters for name, fit in mixture.fits.items()}
-    write_csv(pd.concat(tables, names=["variant"]).reset_index(0), folder / "parameters.csv")
+        write_fit(fit, None, folder / "variants" / name, title and f"{title}, variant {name}")
+    write_csv(mixture.to_dataframe(), folder / "parameters.csv")
     summary = {"weights": mixture.weights, "warnings": mixture.warnings}
     write_text(json.dumps(summary, indent=2) + "\n", folder / "summary.json")
-    return "parameters.csv", "summary.json", VARIANTS
 
 
-def write_fit(
-    fit: Fit | Mixture, ahead: Forecast | None, folder: Path, title: str | None
-) -> tuple[str, ...]:
-    """With a `title`, the report too. It gives the names of what it wrote."""
+def write_fit(fit: Fit | Mixture, ahead: Forecast | None, folder: Path, title: str | None) -> None:
+    """With a `title`, the report too."""
     fit.save(folder / "fit.nc")
-    names = (
-        _write_tables(fit, folder) if isinstance(fit, Fit) else _write_variants(fit, folder, title)
-    )
-    names = ("fit.nc", *names)
+    if isinstance(fit, Mixture):
+        _write_variants(fit, folder, title)
+    else:
+        _write_one_fit(fit, folder)
     if ahead:
         write_csv(ahead.to_hubverse(), folder / "forecast.csv")
         write_csv(draws_table(ahead.draws), folder / "forecast_draws.csv")
-        names = ("forecast.csv", "forecast_draws.csv", *names)
-    if not title:
-        return names
-    from epiloom.api import reporting
-
-    if isinstance(fit, Fit):
-        write_text(reporting.fit_report(title, fit, ahead), folder / "report.html")
-    else:
-        write_text(reporting.mixture_report(title, fit, ahead), folder / "report.html")
-    return (*names, "report.html")
+    if title:
+        (ahead or fit).report(folder / "report.html", title)
 
 
 def write_submission(ahead: Forecast, folder: Path) -> Path:

@@ -11,9 +11,10 @@ import xarray as xr
 
 from epiloom.api.fit_result import Fit, Origin
 from epiloom.api.forecasting import Forecast, future_of, settings_of
-from epiloom.api.inputs import with_calendar
-from epiloom.api.labels import summary_of_draws, summary_table
-from epiloom.api.mixture import Mixture, fits_in, in_variant, weights_in
+from epiloom.api.inputs import Observed, with_calendar
+from epiloom.api.labels import in_all, summary_of_draws, summary_table
+from epiloom.api.mixture import Mixture, fits_in, heaviest_in, in_variant, weights_in
+from epiloom.api.result import Result
 from epiloom.errors import InputError, warn_of
 from epiloom.forecasting.changed import changed
 from epiloom.forecasting.hubverse import with_totals
@@ -22,7 +23,8 @@ from epiloom.model.loading import load_scenarios
 from epiloom.numerics.loops import Progress
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from epiloom.report.page import Page
+    from epiloom.report.panels import Figure
 
 BASELINE = "baseline"
 
@@ -32,7 +34,7 @@ def _along_scenarios(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scenarios:
+class Scenarios(Result):
     """A `Forecast` for each scenario, after that of the `baseline`, which changes nothing."""
 
     forecasts: Mapping[str, Forecast]
@@ -47,6 +49,10 @@ class Scenarios:
         table = self.summary().drop(columns=["sd", "q0.25", "q0.75"])
         cells = table.loc[:, :"time"].columns.drop(["measure", "time"])
         return table.drop_duplicates(cells, keep="last").reset_index(drop=True)
+
+    @property
+    def observed(self) -> Observed:
+        return heaviest_in(self.forecasts[BASELINE].fit).observed
 
     @property
     def draws(self) -> xr.Dataset:
@@ -84,15 +90,20 @@ class Scenarios:
         tables = {name: x.to_hubverse(**keys) for name, x in self.forecasts.items()}
         return pd.concat(tables, names=[SCENARIO]).reset_index(SCENARIO).reset_index(drop=True)
 
+    def to_dataframe(self) -> pd.DataFrame:
+        """The `summary`."""
+        return self.summary()
+
+    def _page(self) -> "Page":
+        from epiloom.api.pages.skill import scenarios_page
+
+        return scenarios_page(self)
+
     def plot(self) -> "Figure":
         """Each observation, summed over its axes, beside its differences from the baseline."""
         from epiloom.report.plots import compared
 
-        def summed(draws: xr.Dataset) -> xr.Dataset:
-            axes = set(draws.dims) - {"scenario", "draw", "time"}
-            return summary_of_draws(draws.sum(axes, skipna=False))
-
-        return compared(summed(self.draws), summed(self.differences))
+        return compared(*(summary_of_draws(in_all(x)) for x in (self.draws, self.differences)))
 
 
 def _origins(fits: Mapping[str, Fit], changes: Any) -> dict[str, Origin]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from epiloom.api.result import Result
 from epiloom.data.settings import DataSettings
 from epiloom.errors import require_known
 from epiloom.hubs.baseline import KnownIn
@@ -22,7 +23,8 @@ from epiloom.hubs.comparison import TOTAL_OVER, compared, names_of
 from epiloom.hubs.truth import Truth
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from epiloom.report.page import Page
+    from epiloom.report.panels import Figure
 
 _COMPARED = ("wis", "wis_log")
 HEADLINE = ["tasks", "wis", "wis_log", "crps", "coverage_50", "coverage_95"]
@@ -30,7 +32,7 @@ HEADLINE += [f"relative_{name}" for name in _COMPARED]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scores:
+class Scores(Result):
     """Forecasts beside their outcomes.
 
     Attributes:
@@ -98,6 +100,15 @@ class Scores:
         )
         first = [*self.apart, *self.groupings]
         return table[[*first, *table.columns.drop(first)]].reset_index("by")
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """The scores of the `tasks`."""
+        return self.tasks
+
+    def _page(self) -> "Page":
+        from epiloom.api.pages.skill import scores_page
+
+        return scores_page(self)
 
     def plot(self, by: str = HORIZON) -> "Figure":
         """The parts of the WIS, the skill and the coverage, by one column."""

@@ -1,16 +1,18 @@
 """`simulate`: independent runs of a model."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 from pydantic import Field
+from xarray.plot.accessor import DatasetPlotAccessor
 
 from epiloom.api.inputs import require_draws, require_model
-from epiloom.api.labels import Labels
+from epiloom.api.labels import Labels, summary_of_draws
 from epiloom.data.timeline import regular_timeline
 from epiloom.dynamics.prepare import prepare
 from epiloom.dynamics.schedule import reporting
 from epiloom.dynamics.simulation import sample_paths
+from epiloom.errors import require_known
 from epiloom.inference.swarms import from_prior
 from epiloom.model.fields import Days
 from epiloom.model.model import Model
@@ -18,11 +20,36 @@ from epiloom.numerics.keys import seed_key
 from epiloom.numerics.loops import Progress
 from epiloom.settings import Section
 
+if TYPE_CHECKING:
+    from epiloom.report.panels import Figure
+
 
 class _Request(Section):
     days: Days | None
     draws: int = Field(ge=1)
     every: Days
+
+
+class _Plot(DatasetPlotAccessor):
+    def __call__(self, *names: str) -> "Figure":  # type: ignore[override]
+        """The median and intervals of some variables, or of all that move in time."""
+        from epiloom.report.plots import fans
+
+        runs = self._ds if "draw" in self._ds.dims else self._ds.expand_dims("draw")
+        require_known("plot", "variable", names, runs)
+        runs = runs[list(names) or [str(name) for name, x in runs.items() if "time" in x.dims]]
+        runs = runs.assign_coords(time=runs["date"].values) if "date" in runs.coords else runs
+        return fans(summary_of_draws(runs.reset_coords(drop=True)), label="simulation")
+
+
+class Simulation(xr.Dataset):
+    """A Dataset whose `plot` can be called."""
+
+    __slots__ = ()
+
+    @property
+    def plot(self) -> _Plot:  # type: ignore[override]
+        return _Plot(self)
 
 
 def simulate(
@@ -35,7 +62,7 @@ def simulate(
     prior: bool = False,
     seed: int = 0,
     progress: Progress | None = None,
-) -> xr.Dataset:
+) -> Simulation:
     """Run a model at its stated values, with a row at the start and then one `every` days.
 
     The result has each compartment, latent, flow and observation, over `draw`, `time` and its
@@ -55,6 +82,6 @@ def simulate(
     paths = sample_paths(prepared, key, request.draws, starts, progress)
     runs = Labels.of(model, timeline).dataset(paths, ("draw", "time"))
     runs = runs.assign(Labels.of_priors(model).dataset(values, ("draw",)))
-    if timeline.clock.zero is None:
-        return runs
-    return runs.assign_coords(time=timeline.times, date=("time", timeline.labels))
+    if timeline.clock.zero is not None:
+        runs = runs.assign_coords(time=timeline.times, date=("time", timeline.labels))
+    return Simulation(runs.data_vars, runs.coords)

@@ -15,6 +15,7 @@ from epiloom.errors import InputError
 from epiloom.filtering.choice import engine_for
 from epiloom.filtering.engine import Engine, Law, Normal, Sample, Turn, as_rows
 from epiloom.numerics.keys import child, seed_key
+from epiloom.numerics.threads import one_blas_thread
 from epiloom.settings import Filter, as_filter
 from epiloom.state_space import StateSpace, Tree
 
@@ -89,7 +90,8 @@ class Stepper:
         self._parameters, self._key = parameters, seed_key(seed, "filter")
 
     def _after(self, verb: str, belief: Belief, turn: Turn) -> Any:
-        own = _compiled(self._engine, verb, belief._own, turn)
+        with one_blas_thread():
+            own = jax.block_until_ready(_compiled(self._engine, verb, belief._own, turn))
         numbers = jax.tree.leaves((own.log_likelihood, self._engine.laws(own)[1]))
         if any(np.isnan(x).any() for x in numbers):
             raise InputError(f"step {turn.number}", "gave NaN. Run epiloom.filter to learn why.")

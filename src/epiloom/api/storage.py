@@ -15,9 +15,9 @@ from epiloom.api.fit_result import Fit, arrays_of
 from epiloom.api.inputs import require_model
 from epiloom.api.mixture import Mixture
 from epiloom.data.clock import days_in
-from epiloom.data.files import replacing
+from epiloom.data.files import replacing, require_spared
 from epiloom.data.series import Series
-from epiloom.dynamics.derived import fingerprint
+from epiloom.dynamics.fingerprints import fingerprint
 from epiloom.errors import InputError
 from epiloom.inference.verdict import Verdict
 from epiloom.model.fields import Block
@@ -118,6 +118,7 @@ def load_fit(path: str | os.PathLike[str], model: Model | None = None) -> Any:
     """
     if Path(place := os.fspath(path)).is_dir():
         raise InputError(place, "is a folder. Name the fit.nc in it.")
+    require_spared(Path(place))
     if model is not None:
         require_model(model)
     try:

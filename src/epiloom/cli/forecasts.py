@@ -1,12 +1,12 @@
 """The commands that vary, replay, score and check forecasts."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import epiloom
+from epiloom.cli.folder import writing
 from epiloom.cli.options import (
     OUT,
     Changes,
@@ -22,8 +22,6 @@ from epiloom.cli.options import (
     Seed,
     load_model,
     parsed,
-    spare_inputs,
-    wrote,
 )
 from epiloom.cli.terminal import bar, plain_messages, resumable
 from epiloom.errors import InputError
@@ -35,19 +33,6 @@ ForecastsPath = Annotated[
 Rounds = Annotated[
     Path | None, typer.Option(help="A table of each round's reference_date and as_of.")
 ]
-
-
-def _write(
-    out: Path, names: Sequence[str], tables: Sequence[Any], page: str | None, *more: str
-) -> None:
-    """The last name is the page's."""
-    from epiloom.data.files import write_csv, write_text
-
-    for name, table in zip(names, tables, strict=False):
-        write_csv(table, out / name)
-    if page:
-        write_text(page, out / names[-1])
-    wrote(out, [*more, *names[: len(tables) + bool(page)]])
 
 
 @plain_messages()
@@ -63,19 +48,17 @@ def scenarios(
     report: Report = True,
 ) -> None:
     """Forecast from a fit under changed parameters, interventions or covariates."""
-    names, page = ("scenarios.csv", "differences.csv", "scenarios.html"), None
-    spare_inputs(out, names, fit, changes)
-    past = epiloom.load_fit(fit)
-    with bar("Forecasting") as progress:
-        result = epiloom.scenarios(
-            past, changes, horizon, draws=draws, seed=seed, progress=progress
-        )
-    if report:
-        from epiloom.api.skill_reports import scenarios_report
+    from epiloom.api import outputs
 
-        page = scenarios_report(f"{changes.name}: scenarios", result, past.warnings)
-    typer.echo(result)
-    _write(out, names, (result.to_hubverse(), result.summary()), page)
+    with writing(out, outputs.FILES["scenarios"]) as folder:
+        past = epiloom.load_fit(fit)
+        with bar("Forecasting") as progress:
+            result = epiloom.scenarios(
+                past, changes, horizon, draws=draws, seed=seed, progress=progress
+            )
+        tables, title = (result.to_hubverse(), result.summary()), f"{changes.name}: scenarios"
+        outputs.write_tables("scenarios", result, tables, folder, title if report else None)
+        typer.echo(result)
 
 
 @plain_messages()
@@ -101,23 +84,21 @@ def backtest(
     report: Report = True,
 ) -> None:
     """Forecast each past round from what was known in it."""
+    from epiloom.api import outputs
     from epiloom.api.backtests.folder import FORECASTS, RECORD
 
-    names = "rounds_used.csv", "problems.csv", "report.html"
-    spare_inputs(out, [*names, RECORD], model, vintages, rounds)
     options = {"method": method, "filter": filter_name, "horizon": horizon, "draws": draws}
-    loaded, page = load_model(model, changes, particles, dynamics=dynamics, **options), None
-    with resumable(out / RECORD), bar("Rounds") as progress:
-        where: dict[str, Any] = {"out": out, "workers": workers, "scheduler": scheduler}
-        result = epiloom.backtest(loaded, vintages, rounds, seed=seed, progress=progress, **where)
-    typer.echo(result)
-    if report:
-        from epiloom.api.skill_reports import backtest_report
-
+    with writing(out, outputs.FILES["backtest"]) as folder:
+        loaded = load_model(model, changes, particles, dynamics=dynamics, **options)
+        with resumable(out / RECORD), bar("Rounds") as progress:
+            where: dict[str, Any] = {"out": out, "workers": workers, "scheduler": scheduler}
+            result = epiloom.backtest(
+                loaded, vintages, rounds, seed=seed, progress=progress, **where
+            )
+        typer.echo(f"{result} Their files are in {out / FORECASTS}.")
         with bar("Writing"):
-            scores = result.score() if result.has_outcomes else None
-            page = backtest_report(f"{model.name}: backtest", result, scores)
-    _write(out, names, (result.rounds, result.problems), page, FORECASTS)
+            tables, title = (result.rounds, result.problems), f"{model.name}: backtest"
+            outputs.write_tables("backtest", result, tables, folder, title if report else None)
 
 
 def _data_keys(changes: list[str]) -> dict[str, Any]:
@@ -155,21 +136,21 @@ def score(
     report: Report = True,
 ) -> None:
     """Score forecasts against what came about, and beside a baseline."""
-    names, page = ("scores.csv", "summary.csv", "scores.html"), None
-    spare_inputs(out, names, forecasts, truth, baseline, vintages, rounds)
-    bounds = [f"data.{key}={x}" for key, x in (("since", since), ("until", until)) if x]
-    keys = _data_keys([*(changes or []), *bounds])
-    with bar("Scoring"):
-        other = None if baseline == Path("flat") else baseline
-        result = epiloom.score(
-            forecasts, truth, other, vintages=vintages, rounds=rounds, target=target, **keys
-        )
-        if report:
-            from epiloom.api.skill_reports import scores_report
+    from epiloom.api import outputs
 
-            page = scores_report(f"{forecasts.name}: scores", result)
-    typer.echo(result)
-    _write(out, names, (result.tasks, result.summaries()), page)
+    bounds = [f"data.{key}={x}" for key, x in (("since", since), ("until", until)) if x]
+    keys, other = (
+        _data_keys([*(changes or []), *bounds]),
+        None if baseline == Path("flat") else baseline,
+    )
+    with writing(out, outputs.FILES["score"]) as folder:
+        with bar("Scoring"):
+            result = epiloom.score(
+                forecasts, truth, other, vintages=vintages, rounds=rounds, target=target, **keys
+            )
+            tables, title = (result.tasks, result.summaries()), f"{forecasts.name}: scores"
+            outputs.write_tables("score", result, tables, folder, title if report else None)
+        typer.echo(result)
 
 
 @plain_messages()

@@ -1,12 +1,16 @@
 """The commands. Each imports the library only when it runs, so that `--help` is quick."""
 
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import epiloom
-from epiloom.cli import forecasts
+from epiloom.cli import forecasts, starting
+from epiloom.cli.folder import writing
 from epiloom.cli.options import (
     OUT,
     Changes,
@@ -23,18 +27,34 @@ from epiloom.cli.options import (
     Report,
     Seed,
     load_model,
-    spare_inputs,
-    wrote,
 )
 from epiloom.cli.terminal import bar, plain_messages, resumable
 
 app = typer.Typer(
-    help="Describe an epidemic once; simulate it, fit it to surveillance data and forecast.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"epiloom {version('epiloom')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Describe an epidemic once; simulate it, fit it to surveillance data and forecast."""
+
+
+app.command()(starting.init)
 
 
 @app.command()
@@ -65,15 +85,12 @@ def show(
     """Write a model's table of flows, equations and diagram."""
     from epiloom.api import outputs
 
-    names = outputs.FILES["show"] + outputs.NET_FILES * net
-    names += (outputs.EQUILIBRIUM_FILE,) * bool(equilibrium)
-    spare_inputs(out, names, model)
-    loaded = load_model(model, changes)
-    if equilibrium:
-        outputs.write_equilibrium(epiloom.equilibrium(loaded, equilibrium), out)
-    outputs.write_views(loaded, out, net)
-    typer.echo(loaded.equations())
-    wrote(out, names)
+    with writing(out, outputs.FILES["show"]) as folder:
+        loaded = load_model(model, changes)
+        if equilibrium:
+            outputs.write_equilibrium(epiloom.equilibrium(loaded, equilibrium), folder)
+        outputs.write_views(loaded, folder, net)
+        typer.echo(loaded.equations())
 
 
 @app.command()
@@ -92,15 +109,14 @@ def simulate(
     """Run a model at its stated values, or with draws from its priors."""
     from epiloom.api import outputs
 
-    spare_inputs(out, outputs.FILES["simulate"], model)
-    loaded = load_model(model, changes, dynamics=dynamics)
-    with bar("Simulating") as progress:
-        runs = epiloom.simulate(
-            loaded, days, draws, every=every, prior=prior, seed=seed, progress=progress
-        )
-    with bar("Writing"):
-        outputs.write_simulation(runs, out)
-    wrote(out, outputs.FILES["simulate"])
+    with writing(out, outputs.FILES["simulate"]) as folder:
+        loaded = load_model(model, changes, dynamics=dynamics)
+        with bar("Simulating") as progress:
+            runs = epiloom.simulate(
+                loaded, days, draws, every=every, prior=prior, seed=seed, progress=progress
+            )
+        with bar("Writing"):
+            outputs.write_simulation(runs, folder)
 
 
 @app.command()
@@ -121,30 +137,29 @@ def filter(
     """Find the likelihood and the hidden states, at the model's stated values."""
     from epiloom.api import outputs
 
-    names = outputs.FILES["filter"] + ("report.html",) * report
-    names += (outputs.PATHS_FILE,) * (paths is not None)
-    spare_inputs(out, names, model, data)
-    loaded = load_model(model, changes, dynamics=dynamics, filter=filter_name, particles=particles)
-    with bar("Filtering") as progress:
-        result = epiloom.filter(loaded, data, seed=seed, progress=progress)
-    with bar("Summarising") as progress:
-        result.summarise(progress=progress)
-    if smooth:
-        with bar("Smoothing") as progress:
-            result.smooth(progress=progress)
-    if paths is not None:
-        with bar("Drawing paths"):
-            outputs.write_paths(result.paths(paths, seed), out)
-    with bar("Writing"):
-        outputs.write_filter(result, out, smooth, f"{model.name}: filter" if report else None)
-    typer.echo(result)
-    wrote(out, names)
+    with writing(out, outputs.FILES["filter"]) as folder:
+        loaded = load_model(model, changes, particles, dynamics=dynamics, filter=filter_name)
+        with bar("Filtering") as progress:
+            result = epiloom.filter(loaded, data, seed=seed, progress=progress)
+        with bar("Summarising") as progress:
+            result.summarise(progress=progress)
+        if smooth:
+            with bar("Smoothing") as progress:
+                result.smooth(progress=progress)
+        if paths is not None:
+            with bar("Drawing paths"):
+                outputs.write_paths(result.paths(paths, seed), folder)
+        with bar("Writing"):
+            outputs.write_filter(
+                result, folder, smooth, f"{model.name}: filter" if report else None
+            )
+        typer.echo(result)
 
 
 def _fit(
     command: str,
     paths: tuple[Path, Path],
-    model: "epiloom.Model",
+    load: Callable[[], "epiloom.Model"],
     earlier: Path | None,
     seed: int,
     out: Path,
@@ -155,26 +170,25 @@ def _fit(
     from epiloom.api.forecasting import hub_of
 
     checkpoint, ahead = out / outputs.CHECKPOINT_FILE, None
-    written = *outputs.FILES[command], *outputs.HIDDEN_FILES, checkpoint.name, "report.html"
-    spare_inputs(out, written, *paths)
-    hub_of(model.forecast)  # a fault in the hub's rules is found before the fit
-    before = epiloom.load_fit(earlier) if earlier else None
-    with resumable(checkpoint), bar("Fitting") as progress:
-        past = epiloom.fit(
-            model, paths[1], seed=seed, progress=progress, earlier=before, checkpoint=checkpoint
-        )
-    if command == "forecast":
-        with bar("Forecasting") as progress:
-            ahead = epiloom.forecast(past, seed=seed, progress=progress)
-    with bar("Writing"):
-        title = f"{paths[0].name}: {command}" if report else None
-        names = outputs.write_fit(past, ahead, out, title)
+    with writing(out, outputs.FILES[command]) as folder:
+        hub_of((model := load()).forecast)  # a fault in the hub's rules is found before the fit
+        before = epiloom.load_fit(earlier) if earlier else None
+        with resumable(checkpoint), bar("Fitting") as progress:
+            past = epiloom.fit(
+                model, paths[1], seed=seed, progress=progress, earlier=before, checkpoint=checkpoint
+            )
+        if command == "forecast":
+            with bar("Forecasting") as progress:
+                ahead = epiloom.forecast(past, seed=seed, progress=progress)
+        with bar("Writing"):
+            outputs.write_fit(
+                past, ahead, folder, f"{paths[0].name}: {command}" if report else None
+            )
+        typer.echo(past)
+        if ahead:
+            typer.echo("\n".join(["", *ahead.answers, ""]))
     checkpoint.unlink(missing_ok=True)
-    typer.echo(past)
-    wrote(out, names)
-    if ahead and (
-        model.forecast.model_id or model.forecast.tasks or model.forecast.format != "csv"
-    ):
+    if ahead and model.forecast.is_for_a_hub:
         typer.echo(f"For the hub: {outputs.write_submission(ahead, out)}")
 
 
@@ -194,10 +208,9 @@ def fit(
     report: Report = True,
 ) -> None:
     """Estimate the parameters that have priors."""
-    loaded = load_model(
-        model, changes, dynamics=dynamics, filter=filter_name, particles=particles, method=method
-    )
-    _fit("fit", (model, data), loaded, earlier, seed, out, report)
+    options = {"dynamics": dynamics, "filter": filter_name, "method": method}
+    load = partial(load_model, model, changes, particles, **options)
+    _fit("fit", (model, data), load, earlier, seed, out, report)
 
 
 @app.command()
@@ -218,18 +231,11 @@ def forecast(
     report: Report = True,
 ) -> None:
     """Fit a model, and forecast its next reports."""
-    loaded = load_model(
-        model,
-        changes,
-        dynamics=dynamics,
-        filter=filter_name,
-        particles=particles,
-        method=method,
-        horizon=horizon,
-        draws=draws,
-    )
-    _fit("forecast", (model, data), loaded, earlier, seed, out, report)
+    options = {"dynamics": dynamics, "filter": filter_name, "method": method}
+    load = partial(load_model, model, changes, particles, horizon=horizon, draws=draws, **options)
+    _fit("forecast", (model, data), load, earlier, seed, out, report)
 
 
 for command in (forecasts.scenarios, forecasts.backtest, forecasts.score, forecasts.validate):
     app.command()(command)
+app.command()(starting.schema)

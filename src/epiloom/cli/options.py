@@ -2,7 +2,6 @@
 
 import tomllib
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +11,7 @@ import epiloom
 from epiloom.errors import InputError
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A TOML model file.")]
-DataPath = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of the data.")
-]
+DataPath = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, Excel, Parquet or R file.")]
 Changes = Annotated[
     list[str] | None,
     typer.Option(
@@ -78,15 +75,3 @@ def load_model(
     return model.set(
         {"filter.members" if model.filter.method == "enkf" else "filter.particles": particles}
     )
-
-
-def spare_inputs(out: Path, names: Sequence[str], *inputs: Path | None) -> None:
-    for name in names:
-        if any((out / name).resolve() == path.resolve() for path in inputs if path):
-            raise InputError(
-                str(out / name), "is an input, and would be overwritten. Change --out."
-            )
-
-
-def wrote(out: Path, names: Sequence[str]) -> None:
-    typer.echo(f"Wrote to {out}: {', '.join(names)}")

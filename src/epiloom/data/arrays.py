@@ -35,11 +35,11 @@ def _complete(table: Table, columns: Sequence[str]) -> np.ndarray:
     return np.transpose(numbers)
 
 
-def read_labels(path: Source) -> list[str]:
-    """The first column of a table with a header."""
+def read_labels(path: Source, column: str | None = None) -> list[str]:
+    """A column of a table with a header, by default the first."""
     table = read_table(path)
-    labels = table.text(table.header[0])
-    table.refuse(table.header[0], labels == "", "but every row needs a label.")
+    labels = table.text(column := column or table.header[0])
+    table.refuse(column, labels == "", "but every row needs a label.")
     return list(labels)
 
 

@@ -31,6 +31,8 @@ def path_as_text(given: Any) -> Any:
     return os.fspath(given) if isinstance(given, os.PathLike) else given
 
 
+# The type after a validator is what the JSON Schema lets a model file hold.
+Label = str | float
 PathField = Annotated[str, BeforeValidator(path_as_text)]
-MomentField = Annotated[Moment, PlainValidator(_as_moment)]
-OneOrMore = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
+MomentField = Annotated[Moment, PlainValidator(_as_moment, float | datetime.date)]
+OneOrMore = Annotated[tuple[str, ...], BeforeValidator(_as_texts, Label | list[Label])]

@@ -2,8 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import chardet
@@ -13,12 +14,30 @@ import pyarrow as pa
 from epiloom.errors import InputError
 
 MOST_BYTES = 500_000_000
+_outputs: ContextVar[Sequence[Path]] = ContextVar("outputs", default=())
 # Text that a spreadsheet would run. A signed number or a range such as "+65" or "-4" is harmless.
 _FORMULA = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
 
 
+@contextmanager
+def sparing(outputs: Sequence[Path]) -> Iterator[None]:
+    """In this block, a file is refused as an input if it is among the `outputs` or in one."""
+    token = _outputs.set([path for path in outputs if path.exists()])
+    try:
+        yield
+    finally:
+        _outputs.reset(token)
+
+
+def require_spared(path: Path) -> None:
+    for output in _outputs.get():
+        if path.exists() and any(map(output.samefile, [path, *path.resolve().parents])):
+            raise InputError(str(path), "is an input, and would be overwritten. Change --out.")
+
+
 def read_bytes(path: Path) -> bytes:
     try:
+        require_spared(path)
         if path.stat().st_size > MOST_BYTES:
             problem = f"is larger than {MOST_BYTES // 10**6} MB. Keep only what is needed."
             raise InputError(str(path), problem)

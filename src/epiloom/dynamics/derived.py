@@ -11,6 +11,7 @@ import numpy as np
 
 from epiloom.dynamics.beginnings import equilibrium, worked_out
 from epiloom.dynamics.faults import NO_BEGINNING
+from epiloom.dynamics.fingerprints import behaviour
 from epiloom.dynamics.growing_mode import FIRST_COUNTS, FirstCounts, on_the_mode
 from epiloom.dynamics.linearised import Linearised, at_invasion, unit_R0
 from epiloom.dynamics.movers import adaptive_ode
@@ -21,56 +22,14 @@ from epiloom.model.expressions import Quantity
 from epiloom.model.formula import Formula
 from epiloom.model.infection import Infection
 from epiloom.model.resolve import Resolved
-from epiloom.model.scope import Scope, unguarded
+from epiloom.model.scope import Scope
 from epiloom.model.structure import ORIGIN, UNIT_R0, Structure
-from epiloom.numerics.traced import traced
 
 MOST_CELLS_AT_EQUILIBRIUM = 10_000  # it takes a dense Jacobian
 _FINITE = (
     "Check that the infected all recover or die, and that none moves to a level that starts empty "
     "and that others meet."
 )
-
-
-def _has_code(structure: Structure) -> bool:
-    return structure.has_functions or any(stream.noise.is_custom for stream in structure.streams)
-
-
-def _everything(structure: Structure, numbers: Numbers, given: Numbers) -> list[Any]:
-    """Each quantity, and the density of each noise that the user wrote."""
-    scope = Scope(structure, numbers, given, jnp, unguarded)
-    values = {quantity: own.unguarded(quantity) for quantity, own in scope.for_each_quantity()}
-    noises = [stream for stream in structure.streams if stream.noise.is_custom]
-    laws = [[values[one] for one in (x.mean, x.mean, *x.arguments)] for x in noises]
-    return [
-        *values.values(),
-        *(x.noise.log_density(*law) for x, law in zip(noises, laws, strict=True)),
-    ]
-
-
-def behaviour(resolved: Resolved) -> Hashable:
-    """What a model's Python functions compute now. A global that one reads may have changed."""
-    if not _has_code(resolved.structure):
-        return None
-    start = resolved.at_start(0.0)
-    function = traced(
-        functools.partial(_everything, resolved.structure), start.numbers, start.given
-    )
-    return function.program, hash(tuple(np.asarray(x).tobytes() for x in function.constants))
-
-
-def fingerprint(resolved: Resolved, times: np.ndarray) -> list[float]:
-    """Numbers that tell other Python functions from a model's own, in any process or version."""
-    if not _has_code(resolved.structure):
-        return []
-    start = resolved.at_start(0.0)
-
-    def totals(time: Any) -> Any:
-        given = {name: x + 1 for name, x in start.given.items()} | {"t": time}
-        return [jnp.sum(x) for x in _everything(resolved.structure, start.numbers, given)]
-
-    times = np.append(times, times[-1] + np.arange(1, 366))  # which a forecast may reach
-    return [float(np.nansum(x)) for x in jax.device_get(jax.jit(jax.vmap(totals))(times))]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

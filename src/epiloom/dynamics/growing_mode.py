@@ -12,8 +12,8 @@ from epiloom.dynamics import queues, wiring
 from epiloom.dynamics.linearised import Linearised, at_home
 from epiloom.dynamics.transitions import Counts
 from epiloom.model.axes import Labelled, elementwise
+from epiloom.model.graphs import backwards, distances
 from epiloom.model.infection import Infection
-from epiloom.model.layout import backwards, distances
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Gauge, Stream, Structure
 

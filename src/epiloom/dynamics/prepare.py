@@ -12,9 +12,10 @@ from epiloom.data.vintages import Release
 from epiloom.dynamics import wiring
 from epiloom.dynamics.blocks import blocks_along
 from epiloom.dynamics.coverage import require_timed_parts
-from epiloom.dynamics.derived import behaviour, stated_numbers, without_stale
+from epiloom.dynamics.derived import stated_numbers, without_stale
 from epiloom.dynamics.diffusion import MOST_LEAVING, fastest_exit
 from epiloom.dynamics.faults import explain
+from epiloom.dynamics.fingerprints import behaviour
 from epiloom.dynamics.growing_mode import FirstCounts
 from epiloom.dynamics.movers import adaptive_ode, mover_of
 from epiloom.dynamics.schedule import Schedule, make_schedule, substeps
@@ -25,9 +26,8 @@ from epiloom.errors import InputError
 from epiloom.model.model import Model
 from epiloom.model.scope import Scope
 from epiloom.model.streams import NEVER, newest_row
-from epiloom.numerics.batch import width
+from epiloom.numerics.batch import joined, width
 from epiloom.numerics.loops import require_room
-from epiloom.numerics.threads import joined
 from epiloom.settings import Filter
 from epiloom.state_space import Fault, StateSpace, Tree
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from epiloom.filtering.blas import one_blas_thread
 from epiloom.filtering.engine import Belief, Engine, Turn
 from epiloom.numerics.batch import any_in_batch, member
 from epiloom.numerics.loops import Progress, compile_loop, padded, spans
+from epiloom.numerics.threads import one_blas_thread
 from epiloom.state_space import Fault, Tree
 
 BREAKDOWN = (

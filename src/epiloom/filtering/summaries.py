@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from epiloom.filtering import moment_laws, normal_summaries
-from epiloom.filtering.blas import one_blas_thread
 from epiloom.filtering.engine import Law, Normal, Sample, Turn
 from epiloom.filtering.run import Run
 from epiloom.filtering.unscented import Unscented
+from epiloom.numerics.batch import stacked
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import Progress
-from epiloom.numerics.threads import stacked
+from epiloom.numerics.threads import one_blas_thread
 from epiloom.state_space import StateSpace, Tree, particle_key
 
 

@@ -16,8 +16,7 @@ from epiloom.inference.mixtures import Mixture, fitted
 from epiloom.inference.tempering import effective_size
 from epiloom.inference.walkers import Strides, Walkers
 from epiloom.methods import Chains
-from epiloom.numerics.batch import member
-from epiloom.numerics.threads import joined
+from epiloom.numerics.batch import joined, member
 
 _WARM_UP, _WARM_UP_SHARE = 100, 0.15  # iterations of each chain, whichever is more
 _TRAINING_DRAWS, _MOST_SHORTFALL = 4000, 2.0

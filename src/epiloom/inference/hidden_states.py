@@ -14,9 +14,9 @@ from epiloom.filtering.unscented import Unscented
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.retracing import lanes_for, retrace
 from epiloom.inference.tempering import resampled
-from epiloom.numerics.batch import member
+from epiloom.numerics.batch import joined, member, stacked
 from epiloom.numerics.keys import child
-from epiloom.numerics.threads import in_batches, joined, side_by_side, stacked
+from epiloom.numerics.threads import in_batches, side_by_side
 from epiloom.state_space import Tree
 
 

@@ -29,10 +29,11 @@ from epiloom.inference.swarms import Shared, columns, swarm, with_columns
 from epiloom.inference.target import Failure, Target
 from epiloom.methods import IF2
 from epiloom.numerics import draws
+from epiloom.numerics.batch import stacked
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.loops import compile_loop
 from epiloom.numerics.resampling import systematic
-from epiloom.numerics.threads import side_by_side, stacked
+from epiloom.numerics.threads import side_by_side
 from epiloom.state_space import Carrier
 
 _PARTICLES = 2000

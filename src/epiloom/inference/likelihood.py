@@ -18,10 +18,10 @@ from epiloom.filtering.run import BREAKDOWN, Problem, Record, Run, health_of, sw
 from epiloom.inference.charts import Atlas
 from epiloom.inference.effort import seconds_of
 from epiloom.inference.target import Failure, Target
-from epiloom.numerics.batch import member
+from epiloom.numerics.batch import joined, member
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import compile_loop
-from epiloom.numerics.threads import in_batches, joined
+from epiloom.numerics.threads import in_batches
 from epiloom.settings import Filter, UnscentedFilter
 from epiloom.state_space import Tree
 

@@ -21,9 +21,10 @@ from epiloom.inference.likelihood import Likelihood, posed_at
 from epiloom.inference.optimise import summit
 from epiloom.inference.target import Target
 from epiloom.methods import NUTS
+from epiloom.numerics.batch import stacked
 from epiloom.numerics.derivatives import by_forward_mode
 from epiloom.numerics.loops import compile_loop
-from epiloom.numerics.threads import side_by_side, stacked
+from epiloom.numerics.threads import side_by_side
 
 _STARTS, _CANDIDATES = 4, 8  # of the search for the peak; for each chain's first point
 _ITERATIONS_AT_ONCE = 20

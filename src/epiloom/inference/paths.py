@@ -22,9 +22,9 @@ from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.posterior import Posterior
 from epiloom.inference.retracing import Shown, lanes_for, show
 from epiloom.inference.target import Target
-from epiloom.numerics.batch import member, width
+from epiloom.numerics.batch import joined, member, stacked, width
 from epiloom.numerics.keys import child
-from epiloom.numerics.threads import in_batches, joined, stacked
+from epiloom.numerics.threads import in_batches
 from epiloom.state_space import Tree
 
 _MOST_PATHS, _FEWEST_PATHS, _NUMBERS_IN_PATHS = 4000, 200, 10_000_000

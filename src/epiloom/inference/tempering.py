@@ -10,8 +10,7 @@ from numpy.random import Generator
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.mixtures import Mixture, fitted
 from epiloom.inference.walkers import Strides, Walkers
-from epiloom.numerics.batch import member
-from epiloom.numerics.threads import joined
+from epiloom.numerics.batch import joined, member
 
 _KEPT, _ENOUGH = 0.5, 0.25  # effective shares of the walkers: in a stage, and in the last one
 _MOST_STAGES, _MOST_MOVES, _MOST_DRAWS = 100, 10, 16

@@ -46,9 +46,12 @@ class Verdict:
             return "This fit passed its checks, but is approximate."
         return "This fit passed its checks, and is exact up to Monte Carlo error."
 
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return (*self.doubts, *self.approximations, *self.notes)
+
     def __str__(self) -> str:
-        reasons = (*self.doubts, *self.approximations, *self.notes)
-        return "\n".join([self.headline, *(f"- {reason}" for reason in reasons)])
+        return "\n".join([self.headline, *(f"- {reason}" for reason in self.reasons)])
 
 
 def of_mixing(names: np.ndarray, ess: np.ndarray, rhat: np.ndarray) -> Iterator[str]:

@@ -7,13 +7,12 @@ from epiloom.mcmc.kernel import Kernel
 from epiloom.mcmc.moves import Move
 from epiloom.mcmc.parameters import NUTS, RandomWalk
 from epiloom.mcmc.routes import AddDelete, Transfer
-from epiloom.mcmc.sampling import Draws, sample
+from epiloom.mcmc.sampling import sample
 
 __all__ = [
     "NUTS",
     "AddDelete",
     "Density",
-    "Draws",
     "InitialState",
     "Kernel",
     "Move",

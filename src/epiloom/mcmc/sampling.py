@@ -18,10 +18,10 @@ from epiloom.mcmc.density import Density, Position, Target
 from epiloom.mcmc.kernel import Kernel, acceptance
 from epiloom.mcmc.ledger import Ledger
 from epiloom.mcmc.lists import with_enough_rows, with_equal_rows, with_room, with_rows
-from epiloom.numerics.batch import member, width
+from epiloom.numerics.batch import joined, member, stacked, width
 from epiloom.numerics.keys import child, seed_key
 from epiloom.numerics.loops import Progress, require_room
-from epiloom.numerics.threads import joined, side_by_side, stacked
+from epiloom.numerics.threads import side_by_side
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,17 @@ def with_names(value: Any, names: Mapping[str, str], key: str = "") -> Any:
     return [with_names(part, names) for part in value] if isinstance(value, list) else value
 
 
+def well_formed(description: Description) -> Description:
+    """The same, once it is known to have the tables and lists that rewriting it relies on."""
+    names = description.get("compartments", ())
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise InputError("compartments", f"should be a list of names, but is {names!r:.60}.")
+    for key in (key for key in (*BY_NAME, "strains") if key in description):
+        if not isinstance(description[key], Mapping):
+            raise InputError(key, "should be a table of keys and values.")
+    return description
+
+
 def renamed(description: Description, names: Mapping[str, str]) -> Description:
     """A description with other names for some of its parts, in its formulas too."""
     own = [name for key in ("compartments", *NAMING) for name in description.get(key, ())]

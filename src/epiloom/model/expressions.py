@@ -119,7 +119,7 @@ POSITIVE = Range("finite and positive", lambda x: (x > 0) & (x < np.inf))
 WHOLE = Range(
     "a whole number from 0 to 9e15, since whole people move. Round it with floor(x + 0.5)",
     # Within rounding error, so that 0.07 * 100 counts as 7.
-    lambda x: (x >= 0) & (x <= 9e15) & (abs(x - x.round()) <= 1e-9 + 1e-14 * x),
+    lambda x: (x >= 0) & (x <= 9e15) & (abs(x - x.round().clip(0, 9e15)) <= 1e-9 + 1e-14 * x),
 )
 SHARE = Range("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
 PROPORTION = Range("between 0 and 1", lambda x: (x > 0) & (x < 1))

@@ -84,7 +84,10 @@ def as_number(given: Any) -> float:
     return value
 
 
-ValueField = Annotated[Value, PlainValidator(lambda given: as_value(given))]
-Number = Annotated[float, BeforeValidator(as_number)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(as_number)]
-Days = Annotated[float, Field(ge=1e-4), BeforeValidator(as_number)]
+# The type after a validator is what the JSON Schema lets a model file hold.
+WrittenValue = float | str | list[Any] | dict[str, Any]
+ValueField = Annotated[Value, PlainValidator(lambda given: as_value(given), WrittenValue)]
+_ARITHMETIC = BeforeValidator(as_number, float | str)
+Number = Annotated[float, _ARITHMETIC]
+Positive = Annotated[float, Field(gt=0), _ARITHMETIC]
+Days = Annotated[float, Field(ge=1e-4), _ARITHMETIC]

@@ -39,6 +39,10 @@ class ForecastSettings(Section):
             raise InputError("model_id", "should be TEAM-MODEL, each of letters, digits and _.")
         return self
 
+    @property
+    def is_for_a_hub(self) -> bool:
+        return bool(self.model_id or self.tasks or self.format != "csv")
+
     def targets(self, observations: Iterable[str]) -> dict[str, str]:
         names = self.observations or observations
         if isinstance(self.target, dict):
@@ -59,7 +63,9 @@ class BacktestSettings(Section):
     each: str | None = None
     parameters: dict[str, dict[str, float]] = {}
 
-    @field_validator("parameters", mode="before")
+    @field_validator(
+        "parameters", mode="before", json_schema_input_type=dict[str, str | dict[str, float]]
+    )
     @classmethod
     def _read(cls, given: Any) -> Any:
         if not isinstance(given, dict):

@@ -7,7 +7,7 @@ from epiloom.errors import InputError
 from epiloom.model.causes import causes_in
 from epiloom.model.expressions import Function
 from epiloom.model.formula import Formula
-from epiloom.model.layout import Edges, backwards, distances
+from epiloom.model.graphs import Edges, backwards, distances
 from epiloom.model.scope import Scope
 from epiloom.model.structure import Movement, Structure, leaves
 

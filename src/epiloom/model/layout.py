@@ -4,27 +4,13 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from epiloom.errors import InputError, listing, require_known
+from epiloom.model.graphs import backwards, distances
 from epiloom.model.parts import EVERY, Flow, require_distinct
 from epiloom.model.strata import HISTORY, STRAIN, levels_of
 from epiloom.model.structure import stage_axis
 
 if TYPE_CHECKING:
     from epiloom.model.model import Model
-
-Edges = Collection[tuple[str, str]]
-
-
-def distances(starts: Iterable[str], edges: Edges, barred: Collection[str] = ()) -> dict[str, int]:
-    """How many edges away each compartment is that can be reached without entering `barred`."""
-    found = dict.fromkeys(starts, 0)
-    for steps in range(len(edges)):
-        reached = [b for a, b in edges if found.get(a) == steps and b not in barred]
-        found = dict.fromkeys(reached, steps + 1) | found
-    return found
-
-
-def backwards(edges: Edges) -> Edges:
-    return [(b, a) for a, b in edges]
 
 
 class Layout:

@@ -13,7 +13,7 @@ from epiloom.data.settings import TableSettings
 from epiloom.data.sources import read_table
 from epiloom.errors import InputError
 from epiloom.model.changes import with_changes
-from epiloom.model.descriptions import Description, pinned, renamed
+from epiloom.model.descriptions import Description, pinned, renamed, well_formed
 from epiloom.model.joining import joined, require_no_copies
 from epiloom.model.model import Model
 from epiloom.model.overlays import spelt_out, with_variants_spelt_out
@@ -46,7 +46,9 @@ _NAMING_TABLES = [  # these may name one of `[tables]` instead
 MOST_FILES = 100
 
 
-class _Include(Section):
+class Include(Section):
+    """Another model file, with changes to `set` in it and parts to `rename`."""
+
     file: str
     set: dict[str, Any] = {}
     rename: dict[str, str] = {}
@@ -119,11 +121,11 @@ def _parts(path: Path, seen: list[Path]) -> list[Description]:
         raise InputError(str(path), "has variants, so it cannot be included. Move them out.")
     _rewrite(description, ["tables", "*"], lambda file: {"file": file})
     included = description.pop("include", [])
-    parts = [written_out(_anchored(description, path.parent))]
+    parts = [written_out(_anchored(well_formed(description), path.parent))]
     for entry in included if isinstance(included, list) else [included]:
-        include = _Include(**entry) if isinstance(entry, dict) else _Include(file=entry)
+        include = Include(**entry) if isinstance(entry, dict) else Include(file=entry)
         part = _whole(_parts((path.parent / include.file).absolute(), seen))
-        part = _anchored(with_changes(part, include.set), path.parent)
+        part = _anchored(well_formed(with_changes(part, include.set)), path.parent)
         parts.append(renamed(part, include.rename))
     return parts
 

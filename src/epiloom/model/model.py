@@ -1,8 +1,9 @@
 """`Model`: the whole description, checked when it is made."""
 
 import datetime
+import operator
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
@@ -11,12 +12,12 @@ from pydantic import Field, PlainValidator, ValidationInfo, field_validator, mod
 from epiloom.data.fields import MomentField
 from epiloom.data.settings import DataSettings
 from epiloom.errors import InputError
-from epiloom.methods import Automatic, Method, as_method
+from epiloom.methods import METHODS, Automatic, Method, as_method
 from epiloom.model.changes import with_changes
 from epiloom.model.covariates import Covariate
 from epiloom.model.descriptions import pinned, renamed
 from epiloom.model.doubts import doubts
-from epiloom.model.fields import Days, Value, ValueField, as_value
+from epiloom.model.fields import Days, Value, ValueField, WrittenValue, as_value
 from epiloom.model.forecast_settings import BacktestSettings, ForecastSettings
 from epiloom.model.joining import joined, require_no_copies
 from epiloom.model.latents import Latent
@@ -34,13 +35,21 @@ from epiloom.model.seasons import Intervention, Season
 from epiloom.model.strata import Stages, Strains, Stratum, levels_of
 from epiloom.model.templates import written_out
 from epiloom.model.views import diagram, petri, text
-from epiloom.settings import Filter, ParticleFilter, Section, as_filter
+from epiloom.settings import FILTERS, Filter, ParticleFilter, Section, as_filter
 
 
 def _as_parameter(given: Any) -> Prior | Value:
     if isinstance(given, Mapping) and given.keys() & {"prior", "value", "mean", "sd"}:
         return Prior(**given)
     return given if isinstance(given, Prior) else as_value(given)
+
+
+_Parameter = Annotated[Prior | Value, PlainValidator(_as_parameter, Prior | WrittenValue)]
+
+
+def _any_of(kinds: Mapping[str, type]) -> Any:
+    """A method's name, or its table of keys."""
+    return reduce(operator.or_, kinds.values(), Literal[tuple(kinds)])
 
 
 def _plain(part: Any) -> Any:
@@ -53,7 +62,17 @@ def _plain(part: Any) -> Any:
 
 
 class Model(Section):
-    """A compartmental model, with the fields of a model file. It never changes: see `set`."""
+    """A compartmental model, with the fields of a model file. It never changes: see `set`.
+
+    Attributes:
+        step: In days: the discrete step, or a fixed one for "ode" and "sde".
+        start: The date or day of the initial counts. By default, one period before the data.
+        day_zero: The date that ends at t = 0, where the data have numbered days.
+        R_effective: Whether results hold the effective reproduction number.
+        parameters: Numbers, formulas, or priors, which a fit estimates.
+        initial: A value for each compartment, or "rest" for one.
+        variants: Changes, each of which gives a model of its own. Their forecasts are pooled.
+    """
 
     compartments: tuple[str, ...] = Field(min_length=1)
     dynamics: Literal["ode", "sde", "discrete", "continuous"] = "ode"
@@ -66,7 +85,7 @@ class Model(Section):
     stages: dict[str, Stages] = {}
     arrays: dict[str, Array] = {}
     distances: dict[str, Distances] = {}
-    parameters: dict[str, Annotated[Prior | Value, PlainValidator(_as_parameter)]] = {}
+    parameters: dict[str, _Parameter] = {}
     initial: dict[str, ValueField] = {}
     initialise: Initialise | None = None
     covariates: dict[str, Covariate] = {}
@@ -76,8 +95,8 @@ class Model(Section):
     flows: dict[str, Flow] = {}
     observations: dict[str, Observation] = {}
     data: DataSettings = DataSettings()
-    filter: Annotated[Filter, PlainValidator(as_filter)] = ParticleFilter()
-    fit: Annotated[Method, PlainValidator(as_method)] = Automatic()
+    filter: Annotated[Filter, PlainValidator(as_filter, _any_of(FILTERS))] = ParticleFilter()
+    fit: Annotated[Method, PlainValidator(as_method, _any_of(METHODS))] = Automatic()
     forecast: ForecastSettings = ForecastSettings()
     backtest: BacktestSettings = BacktestSettings()
     variants: dict[str, dict[str, Any]] = {}

@@ -168,15 +168,23 @@ class Observation(Signal):
 
     signals: dict[str, Signal] = {}
     mean: ValueField = "count"
-    noise: Annotated[str | Noise, PlainValidator(_as_noise)]
+    noise: Annotated[str | Noise, PlainValidator(_as_noise, Literal[tuple(NOISES)])]
     dispersion: ValueField | None = None
     probability: ValueField | None = None
     trials: ValueField = "count"
     sd: ValueField | None = None
     sigma: ValueField | None = None
-    arguments: Annotated[tuple[Any, ...], PlainValidator(_as_list)] = ()
-    weekday: Annotated[tuple[Any, ...] | str, PlainValidator(_as_weekdays)] | None = None
-    reported: Annotated[tuple[Any, ...] | Vintages, PlainValidator(_as_reported)] = ()
+    arguments: Annotated[tuple[Any, ...], PlainValidator(_as_list, list[Any])] = ()
+    weekday: (
+        Annotated[
+            tuple[Any, ...] | str,
+            PlainValidator(_as_weekdays, list[Any] | Literal["from_data", "learned"]),
+        ]
+        | None
+    ) = None
+    reported: Annotated[
+        tuple[Any, ...] | Vintages, PlainValidator(_as_reported, list[Any] | Vintages)
+    ] = ()
     outliers: ValueField | None = None
     period: float | Literal["since_previous"] | None = None
     column: str | None = None
@@ -190,7 +198,9 @@ class Observation(Signal):
     def _needs_source(self) -> bool:
         return not self.model_fields_set & {"mean", "trials"}
 
-    @field_validator("period", mode="before")
+    @field_validator(
+        "period", mode="before", json_schema_input_type=float | Literal["since_previous"] | str
+    )
     @classmethod
     def _period(cls, period: Any) -> Any:
         if period is None or period == "since_previous":

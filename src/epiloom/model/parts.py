@@ -11,7 +11,7 @@ from epiloom.data.arrays import read_array, read_columns, read_long
 from epiloom.data.fields import OneOrMore, path_as_text
 from epiloom.data.tables import Table
 from epiloom.errors import InputError, require_known
-from epiloom.model.fields import Days, Positive, ValueField, as_value
+from epiloom.model.fields import Days, Positive, ValueField, WrittenValue, as_value
 from epiloom.numerics.distances import Geometry
 from epiloom.settings import Section
 
@@ -26,11 +26,18 @@ def _weights(by: Any) -> Any:
     return dict.fromkeys(map(str, by if isinstance(by, list | tuple) else [by]), 1)
 
 
+_Weights = Annotated[
+    dict[str, ValueField],
+    Field(min_length=1),
+    BeforeValidator(_weights, str | list[str] | dict[str, Any]),
+]
+
+
 def _as_table(given: Any) -> Any:
     return given if isinstance(given, Table) else as_value(path_as_text(given))
 
 
-TableField = Annotated[Any, PlainValidator(_as_table)]
+TableField = Annotated[Any, PlainValidator(_as_table, WrittenValue)]
 """Values written inline, or the path of a file that holds them, or a model file's named table."""
 
 
@@ -62,7 +69,7 @@ class Array(Section):
     several axes, which has a column named for each.
     """
 
-    axes: OneOrMore
+    axes: OneOrMore = Field(min_length=1)
     values: TableField
     column: str | None = None
 
@@ -126,9 +133,7 @@ class Flow(Section):
 
     from_: str | tuple[str, ...] | None = Field(default=None, alias="from")
     to: str | None = None
-    by: Annotated[dict[str, ValueField], BeforeValidator(_weights), Field(min_length=1)] | None = (
-        None
-    )
+    by: _Weights | None = None
     rate: ValueField | None = None
     R0: ValueField | None = None
     along: str | None = None

@@ -106,7 +106,7 @@ def _number_or_name(given: Any) -> float | str:
     return given if isinstance(given, str) and given.isidentifier() else as_number(given)
 
 
-_NumberOrName = Annotated[float | str, PlainValidator(_number_or_name)]
+_NumberOrName = Annotated[float | str, PlainValidator(_number_or_name, float | str)]
 
 
 class Prior(Section):

@@ -159,7 +159,8 @@ class Reader:
         if isinstance(value, float):
             return self.constant(key, value, ())
         if isinstance(value, dict) and value.keys() == {"axes", "values"}:
-            own = primed(np.ravel(value["axes"]).tolist())
+            named = value["axes"]
+            own = primed(list(map(str, named if isinstance(named, tuple) else [named])))
             require_known(f"{place}.axes", "axis", own, axes)
             return self._read(place, value["values"], own, key)
         if isinstance(value, Block):

@@ -15,7 +15,7 @@ from epiloom.data.clock import Moment, as_days
 from epiloom.data.fields import MomentField, OneOrMore
 from epiloom.errors import InputError, require_known
 from epiloom.model.expressions import Expression
-from epiloom.model.fields import Value, ValueField, as_value
+from epiloom.model.fields import Value, ValueField, WrittenValue, as_value
 from epiloom.model.formula import Formula
 from epiloom.model.parts import Levels, TableField, from_file
 from epiloom.model.reader import Reader
@@ -47,14 +47,14 @@ def _as_peak(given: Any) -> Value:
     return float(_day_number(_as_day(given))) if is_day else as_value(given)
 
 
-Day = Annotated[str, PlainValidator(_as_day)]
+Day = Annotated[str, PlainValidator(_as_day, str)]
 
 
 class Harmonic(Section):
     """A wave whose first `peak` is a day such as "01-15", or that day's number in the year."""
 
     amplitude: ValueField
-    peak: Annotated[Value, PlainValidator(_as_peak)]
+    peak: Annotated[Value, PlainValidator(_as_peak, WrittenValue)]
 
 
 class Season(Section):

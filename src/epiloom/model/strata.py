@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from epiloom.data.arrays import read_array, read_journeys, read_labels
-from epiloom.data.fields import OneOrMore
+from epiloom.data.fields import Label, OneOrMore
 from epiloom.data.sources import is_frame
 from epiloom.data.tables import Table
 from epiloom.errors import InputError
@@ -31,7 +31,9 @@ def _listed(levels: Any) -> Any:
 
 
 class _Levelled(Section):
-    levels: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_listed)]
+    levels: Annotated[
+        tuple[str, ...], Field(min_length=1), BeforeValidator(_listed, list[Label] | int | str)
+    ]
 
     @field_validator("levels")
     @classmethod
@@ -111,8 +113,10 @@ class Stratum(_Levelled):
 
     `contacts[i][j]` is the daily contacts that one person in level i has with level j. By default
     people meet only their own level. `shares` divides up any total that does not vary by level.
+    `titles` name the levels in figures: a list, or a column of the table of levels.
     """
 
+    titles: OneOrMore = ()
     compartments: OneOrMore = ()
     shares: ValueField | None = None
     mixing: Literal["separate", "proportionate"] | None = None
@@ -126,6 +130,15 @@ class Stratum(_Levelled):
         """The key that lets its levels meet, if any does."""
         keys = [key for key in ("contacts", "settings", "travel") if getattr(self, key)]
         return keys[0] if keys else "mixing" if self.mixing == "proportionate" else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_titles(cls, fields: Any) -> Any:
+        if not (isinstance(fields, Mapping) and isinstance(column := fields.get("titles"), str)):
+            return fields
+        if not isinstance(fields.get("levels"), str | os.PathLike | Table):
+            raise InputError("titles", "names a column, but levels is no table. Give a list.")
+        return {**fields, "titles": from_file(read_labels, fields["levels"], column)}
 
     @field_validator("contacts", "settings")
     @classmethod
@@ -163,6 +176,9 @@ class Stratum(_Levelled):
             raise InputError("regroup", "goes with contacts or settings.")
         if self.regroup and len(self.regroup.to) != len(self.levels):
             raise InputError("regroup.to", f"needs an age for each of {len(self.levels)} levels.")
+        if self.titles and len(self.titles) != len(self.levels):
+            raise InputError("titles", f"needs one for each of {len(self.levels)} levels.")
+        require_distinct("titles", self.titles)
         require_distinct("compartments", self.compartments)
         return self
 

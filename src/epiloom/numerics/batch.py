@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -92,3 +92,11 @@ def member(tree: Any, index: Any) -> Any:
 def width(tree: Any) -> int:
     """How many numbers a pytree holds."""
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))
+
+
+def stacked(trees: Iterable[Any], axis: int = 0) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
+
+
+def joined(trees: Iterable[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)

@@ -4,17 +4,27 @@ import functools
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from epiloom.numerics.batch import member
+from epiloom.numerics.batch import joined, member
 
 
 def cores() -> int:
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     return len(allowed) or os.cpu_count() or 1
+
+
+_libraries = functools.cache(ThreadpoolController)  # finding them takes longer than a short run
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS shares a sum among its threads, so the last digits would depend on the cores."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 @functools.cache
@@ -32,14 +42,6 @@ def side_by_side(function: Callable[..., Any], *items: Iterable[Any]) -> list[An
         return [call.result() for call in calls]
     finally:  # after an error, none may be left running into the caller's next step
         wait([call for call in calls if not call.cancel()])
-
-
-def stacked(trees: Iterable[Any], axis: int = 0) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
-
-
-def joined(trees: Iterable[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
 def in_batches(function: Callable[..., Any], lanes: int, *arrays: Any) -> Any:

@@ -1,13 +1,16 @@
-"""One self-contained HTML page of figures and tables."""
+"""One self-contained HTML page: an answer, whether to trust it, and then figures and tables."""
 
 import base64
-import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import jinja2
 import pandas as pd
-from matplotlib.figure import Figure
+
+from epiloom.report.panels import Figure
+
+MOST_ROWS = 2000
 
 
 class Part(NamedTuple):
@@ -17,13 +20,19 @@ class Part(NamedTuple):
     note: str = ""
     figure: Figure | None = None
     table: pd.DataFrame | None = None
+    lines: Sequence[str] = ()
+    text: str = ""  # whose spaces are kept
     svg: str = ""  # markup, whose own text is escaped already
 
 
-def _png(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130)
-    return base64.b64encode(buffer.getvalue()).decode()
+class Page(NamedTuple):
+    """`trusted` is None for a verdict that is neither good nor bad."""
+
+    answers: Sequence[str]
+    verdict: str
+    trusted: bool | None
+    reasons: Sequence[str]
+    parts: Iterable[Part]
 
 
 def _cell(value: object) -> str:
@@ -31,14 +40,21 @@ def _cell(value: object) -> str:
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, float):
         return "" if pd.isna(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return str(value)
+    return "" if value is None else str(value)
 
 
-def render(
-    title: str, facts: Sequence[str], warnings: Sequence[str], parts: Sequence[Part], lead: str = ""
-) -> str:
-    """The page's HTML. All text is escaped."""
+def _html(page: Page, title: str | None, parts: Iterable[Part]) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    environment.filters.update(png=_png, cell=_cell)
+    environment.filters.update(png=lambda x: base64.b64encode(x.png()).decode(), cell=_cell)
     template = environment.get_template("page.html")
-    return template.render(title=title, lead=lead, facts=facts, warnings=warnings, parts=parts)
+    return template.render(title=title, page=page, parts=list(parts), most_rows=MOST_ROWS)
+
+
+def whole(page: Page, title: str) -> str:
+    """A document. All text is escaped."""
+    return _html(page, title or "Report", page.parts)
+
+
+def excerpt(page: Page) -> str:
+    """For a notebook: the answer, the verdict and the first part."""
+    return _html(page, None, itertools.islice(page.parts, 1))

@@ -1,14 +1,15 @@
 """What all the figures share: their style, grids of panels, and the fan of an interval."""
 
+import io
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import figure as figures
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.figure import Figure
 
 MOST_PANELS = 60
 FIT, FORECAST, INK, PRIOR = "#2166ac", "#d6604d", "#222222", "#aaaaaa"
@@ -26,6 +27,19 @@ styled = mpl.rc_context(
         "text.parse_math": False,  # labels are the user's own text
     }
 )
+
+
+class Figure(figures.Figure):
+    """One that a notebook shows, though pyplot does not know of it."""
+
+    @styled
+    def png(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=130)
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.png(), {"width": 800}
 
 
 def grid(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
@@ -63,7 +77,9 @@ def date_ticks(panels: Iterable[Axes], most: int) -> None:
         panel.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))
 
 
-def finish(figure: Figure, panels: int, dated: bool | None = None, axis: str = "day") -> None:
+def finish(
+    figure: Figure, panels: int, dated: bool | None = None, axis: str = "day", heading: str = ""
+) -> None:
     """The label or the dates of the horizontal axis, the legend, and a note of panels left out."""
     edge, is_fitted = 0.1 / figure.get_figheight(), bool(figure.get_layout_engine())
     if dated:
@@ -74,5 +90,9 @@ def finish(figure: Figure, panels: int, dated: bool | None = None, axis: str = "
     if entries := dict(zip(labels, handles, strict=True)):
         place: Any = "outside upper right" if is_fitted else "upper right"
         figure.legend(entries.values(), entries, loc=place, ncols=4)
-    if panels > MOST_PANELS:
-        figure.suptitle(f"The first {MOST_PANELS} panels only", y=1 - edge)
+    if words := [heading] * bool(heading) + [f"the first {MOST_PANELS} panels only"] * (
+        panels > MOST_PANELS
+    ):
+        figure.suptitle(
+            ": ".join(words), x=0.02, y=None if is_fitted else 1 - edge, ha="left", weight="bold"
+        )

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from epiloom.report.panels import (
     FIT,
@@ -17,6 +16,7 @@ from epiloom.report.panels import (
     INK,
     MOST_PANELS,
     PRIOR,
+    Figure,
     fan,
     finish,
     grid,
@@ -46,30 +46,35 @@ def _is_dated(series: xr.Dataset | xr.DataArray) -> bool:
 
 @styled
 def fans(
-    past: xr.Dataset,
+    past: xr.Dataset | None,
     future: xr.Dataset | None = None,
     observed: xr.Dataset | None = None,
     label: str = "fit",
     hide_empty: bool = False,
 ) -> Figure:
-    """A panel for each cell of each summary in `past`: the median, and 50% and 95% intervals."""
+    """A panel for each cell of each summary: the median, and 50% and 95% intervals."""
 
     def is_shown(name: str, cell: dict[str, str]) -> bool:
         return not hide_empty or any(x[name].sel(cell).any() for x in (past, future) if x)
 
-    shown = (one for one in _cells(past) if is_shown(*one))
-    cells = list(itertools.islice(shown, MOST_PANELS + 1)) or [next(_cells(past))]
-    figure, panels = panels_for(len(cells))
+    main = past or future
+    assert main is not None
+    shown = (one for one in _cells(main) if is_shown(*one))
+    cells = list(itertools.islice(shown, MOST_PANELS + 1)) or [next(_cells(main))]
+    (figure, panels), is_one = panels_for(len(cells)), len(main) == 1
     for panel, (name, cell) in zip(panels, cells, strict=False):
-        _fan(panel, past[name].sel(cell), FIT, label)
+        if past is not None:
+            _fan(panel, past[name].sel(cell), FIT, label)
         if future is not None:
             _fan(panel, future[name].sel(cell), FORECAST, "forecast")
         if observed is not None:
             seen = observed[name].sel(cell)
             panel.plot(seen["time"].values, seen.values, ".", color=INK, markersize=5, label="data")
-            panel.set_ylim(bottom=0)
-        panel.set_title(", ".join([name, *cell.values()]))
-    finish(figure, len(cells), _is_dated(past))
+            panel.set_ylim(bottom=None if (seen < 0).any() else 0)
+        panel.set_title(", ".join([name, *cell.values()][is_one and bool(cell) :]))
+    finish(
+        figure, len(cells), _is_dated(main), heading=cells[0][0] * (is_one and bool(cells[0][1]))
+    )
     return figure
 
 

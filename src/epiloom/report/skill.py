@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from epiloom.data.clock import as_labels, days_in
 from epiloom.hubs.columns import END, ID, REFERENCE, TYPE, VALUE
@@ -16,6 +15,7 @@ from epiloom.report.panels import (
     FORECAST,
     INK,
     PRIOR,
+    Figure,
     date_ticks,
     fan,
     finish,

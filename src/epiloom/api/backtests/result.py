@@ -11,6 +11,8 @@ import pandas as pd
 from epiloom.api.backtests.jobs import DOUBTED, FAILED, Outcome, Problem
 from epiloom.api.backtests.plans import Plan, Planner
 from epiloom.api.inputs import Observed
+from epiloom.api.pages import answers
+from epiloom.api.result import Result
 from epiloom.api.score_result import Scores
 from epiloom.data.releases import AS_OF
 from epiloom.data.settings import DataSettings
@@ -20,7 +22,8 @@ from epiloom.hubs.columns import REFERENCE
 from epiloom.hubs.truth import Truth, cells_of, outcomes
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from epiloom.report.page import Page
+    from epiloom.report.panels import Figure
 
 
 def _truth_in(places: Iterable[Observed]) -> Truth:
@@ -37,7 +40,7 @@ def _truth_in(places: Iterable[Observed]) -> Truth:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Backtest:
+class Backtest(Result):
     """Past rounds, each forecast from what was known in it.
 
     Attributes:
@@ -93,7 +96,7 @@ class Backtest:
             for time, place, _, message in rows.head(1).itertuples(index=False):
                 rounds = counted(rows[REFERENCE].nunique(), "round")
                 count = f"{counted(len(rows), thing)} in {rounds}"
-                when = f"day {time:g}" if isinstance(time, float) else f"{time:%Y-%m-%d}"
+                when = answers.when(time)
                 where = ", ".join(filter(None, [when, place]))
                 found.append(f"The table of problems has {count}. For {where}: {message}")
         return (*found, *self.caveats)
@@ -111,6 +114,15 @@ class Backtest:
         known = {x.reference: _truth_in(job.observed for job in x.jobs) for x in self._plans}
         note = "The baseline is flat, and knew what each round knew."
         return Scores.of(self.forecasts, self.truth, known.__getitem__, note, DataSettings())
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """The `forecasts`."""
+        return self.forecasts
+
+    def _page(self) -> "Page":
+        from epiloom.api.pages.skill import backtest_page
+
+        return backtest_page(self)
 
     def plot(self) -> "Figure":
         """The newest data, and the forecasts of rounds that do not overlap."""

@@ -6,11 +6,9 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from epiloom.api.backtests.jobs import Job, Outcome, failure, run
 from epiloom.errors import InputError
-from epiloom.numerics.threads import cores
+from epiloom.numerics.threads import cores, one_blas_thread
 
 Endings = Generator[tuple[int, Outcome], None, None]
 """Each job's position and outcome, as it ends."""
@@ -22,7 +20,7 @@ def here(jobs: Sequence[Job]) -> Endings:
     alone = len(jobs) if estimates else 1
     yield from enumerate(map(run, jobs[:alone]))
     pool = ThreadPoolExecutor(cores())
-    with threadpool_limits(1, "blas"):  # each job's own limit is lifted as it ends
+    with one_blas_thread():  # each job's own limit is lifted as it ends
         try:
             calls = {pool.submit(run, job): i for i, job in enumerate(jobs[alone:], alone)}
             yield from ((calls[call], call.result()) for call in as_completed(calls))

@@ -16,8 +16,7 @@ from epiloom.inference.retracing import simulated
 from epiloom.inference.target import Target
 from epiloom.mcmc.chains import BATCH
 from epiloom.methods import Events
-from epiloom.numerics.batch import member, width
-from epiloom.numerics.threads import joined
+from epiloom.numerics.batch import joined, member, width
 
 _FIRST_ROUND, _WARM_UP_SHARE = 200, 0.3  # iterations; of the time allowed
 _SCREENED = 64

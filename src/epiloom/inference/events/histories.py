@@ -15,7 +15,8 @@ from epiloom.inference.events.grid import Grid
 from epiloom.inference.retracing import lanes_for
 from epiloom.mcmc.density import Position
 from epiloom.mcmc.lists import with_equal_rows
-from epiloom.numerics.threads import in_batches, stacked
+from epiloom.numerics.batch import stacked
+from epiloom.numerics.threads import in_batches
 
 
 @jax.jit

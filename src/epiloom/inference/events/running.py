@@ -17,9 +17,9 @@ from epiloom.mcmc.chains import BATCH, Chain, advanced, begun
 from epiloom.mcmc.density import Position
 from epiloom.mcmc.lists import with_enough_rows
 from epiloom.mcmc.starting import FLOOR, MOST_REPAIRS
-from epiloom.numerics.batch import member
+from epiloom.numerics.batch import joined, member, stacked
 from epiloom.numerics.keys import child
-from epiloom.numerics.threads import joined, side_by_side, stacked
+from epiloom.numerics.threads import side_by_side
 
 _SECONDS_IN_A_LEG = 5.0
 

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from epiloom.model.layout import distances
+from epiloom.model.graphs import distances
 
 if TYPE_CHECKING:
     from epiloom.model.model import Model

@@ -1,0 +1,1 @@
+"""Chooses what the page of each kind of result says and shows."""
