@@ -1,9 +1,10 @@
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.12 python3.13
 BIN := .venv/bin
 INSTALLED := .venv/installed
 INSTALLED_DEV := .venv/installed-dev
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-install lint docs bench
 
 demo: $(INSTALLED)
 	$(BIN)/epiloom forecast examples/baltimore/seir.toml examples/baltimore/baltimore_1918.csv
@@ -17,11 +18,17 @@ test: $(INSTALLED_DEV)
 test-slow: $(INSTALLED_DEV)
 	$(BIN)/pytest -m slow
 
+test-install:
+	for python in $(PYTHONS); do tests/install.sh $$python || exit 1; done
+
 lint: $(INSTALLED_DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED_DEV)
+	$(BIN)/mkdocs build --strict --quiet
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/filter_speed.py

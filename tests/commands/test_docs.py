@@ -9,11 +9,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, outside_data
-from typer.testing import CliRunner
+from support import ROOT, command, outside_data
 
 import epiloom
-from epiloom.cli.main import app
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -34,8 +32,7 @@ def run_examples(page, folder):
             exec(text, names)
         else:
             for line in re.findall(r"^epiloom (.*)", text.replace("\\\n", ""), re.MULTILINE):
-                result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-                assert result.exit_code == 0, result.output
+                command(*shlex.split(line))
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -137,3 +134,9 @@ def test_the_low_level_example_draws_both_figures(tmp_path, capsys):
     assert [whole == by_hand for whole, by_hand in pairs] == [True, True]
     assert -200 < float(pairs[0][0]) < -130
     assert {path.name for path in tmp_path.glob("*.png")} == {"unscented.png", "particles.png"}
+
+
+def test_the_manual_shows_every_public_name():
+    manual = "".join(page.read_text() for page in MANUAL)
+    names = [*epiloom.__all__, *epiloom.mcmc.__all__, *epiloom.draws.__all__]
+    assert not [name for name in names if not re.search(rf"[`.]{name}\b", manual)]
