@@ -5,7 +5,7 @@ from typing import Any, Literal, NoReturn, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from epiloom.errors import TOP_LEVEL, InputError, counted, require_known, unknown
+from epiloom.errors import TOP_LEVEL, InputError, counted, listing, require_known, unknown
 
 
 class _ReadOnly(dict):
@@ -40,7 +40,10 @@ class Section(BaseModel):
         defer_build=True,
     )
 
-    def __init__(self, /, **fields: Any) -> None:
+    def __init__(self, /, *unnamed: Any, **fields: Any) -> None:
+        if unnamed:
+            keys = listing(type(self).model_fields)
+            raise InputError(type(self).__name__, f"takes only named arguments: {keys}.")
         try:
             super().__init__(**fields)
         except ValidationError as error:

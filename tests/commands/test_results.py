@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import CONJUGATE, COUNTS, DAILY_COUNTS, arrivals, frame
+from support import CONJUGATE, COUNTS, DAILY_COUNTS, arrivals, frame, refusal
 
 import epiloom
 
@@ -75,3 +75,43 @@ def test_a_simulation_is_still_a_dataset(results):
     runs = results["simulate"]
     assert isinstance(runs["X"].to_series(), pd.Series)
     assert len(runs.sel(draw=0).plot("cases").axes) == 2
+
+
+def test_a_simulations_table_counts_nobody_twice():
+    runs = epiloom.simulate(arrivals(strata={"place": {"levels": 2}}), 3)
+    assert runs.to_dataframe()["cases"].sum() == runs["cases"].sum() > 0
+
+
+def test_an_answer_averages_shares_and_compares_with_a_complete_report():
+    share = {"per": "place", "mean": "0.1 + 0 * count", "noise": "normal", "sd": 0.001}
+    seen = {
+        "cases": {"flow": "arrival", "noise": "poisson", "reported": [0.3]},
+        "share": {"occupancy": "X", **share},
+    }
+    model = arrivals(strata={"place": {"levels": 2}}, observations=seen)
+    data = frame(day=[1, 2], cases=[21, 6], share_0=0.1, share_1=0.1)
+    cases, shares = epiloom.forecast(epiloom.fit(model, data), 1).answers
+    assert "the report of day 1, which was 21" in cases
+    assert "share (averaged over place) on day 3: 0.1 (" in shares
+
+
+def test_a_state_space_with_a_vector_for_a_state_is_plotted():
+    walk = epiloom.StateSpace(
+        initial=lambda key, _: epiloom.draws.normal(key, (2,)),
+        advance=lambda key, x, *_: x,
+        log_density=lambda y, x, *_: -((y - x[0]) ** 2),
+    )
+    assert len(epiloom.filter(walk, [0.5, 0.2]).plot().axes) == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: epiloom.ParticleFilter(1000), "only named arguments"),
+        (lambda: epiloom.load(None), "should be a path"),
+        (lambda: epiloom.load_fit(3), "should be a path"),
+        (lambda: epiloom.check(arrivals()).report("."), "cannot be written"),
+    ],
+)
+def test_a_slip_in_python_is_one_clear_error(call, message):
+    assert message in refusal(call)

@@ -89,9 +89,9 @@ def with_beta(formula):
         (lambda: with_beta("exp(" * 150 + "1" + ")" * 150), "100"),
         (lambda: sir(strata={"a": {"levels": 10**12}}), "10,000,000"),
         (lambda: sir(strata={x: {"levels": 1000} for x in "abc"}), "10,000,000"),
-        (lambda: epiloom.simulate(sir(), 10**9), "10,000,000"),
+        (lambda: epiloom.simulate(sir(), 10**8), "10,000,000"),
         (lambda: epiloom.simulate(sir(dynamics="discrete", step=1e-4), 10**4), "10,000,000"),
-        (lambda: epiloom.simulate(sir(), 100, 10**9), "500,000,000"),
+        (lambda: epiloom.simulate(sir(), 9e6, 1000), "500,000,000"),
         (
             lambda: epiloom.filter(
                 arrivals(dynamics="discrete"),

@@ -89,6 +89,15 @@ def test_running_totals_give_back_their_counts_but_for_the_first(values):
         ([1, 2, 3, 4, 5], [90, 100, 50, 55, 60], {}, [NAN, 10, NAN, 5, 5]),
         ([1, 2, 3, 4, 5], [90, 100, 10, 110, 120], {}, [NAN, 10, NAN, NAN, 10]),
         ([1, 2, 3, 4, 5], [90, 100, 1100, 120, 130], {}, [NAN, 10, NAN, NAN, 10]),
+        (range(6), [1000, 1010, 0, 0, 1040, 1050], {}, [NAN, 10, NAN, NAN, NAN, 10]),
+        (range(6), [1000, 1010, 9020, 9030, 1040, 1050], {}, [NAN, 10, NAN, 10, NAN, 10]),
+        (range(5), [1000, 1010, NAN, 0, 1040], {}, [NAN, 10, NAN, NAN, NAN]),
+        (
+            [0, 3, 5, 9],
+            [10, 20, 40, 80],
+            {"period": "since_previous", "start": 0, "since": 5},
+            [30, 40],
+        ),
         ([1, 2, 3, 4], [90, 100, 1100, 120], {"until": 3}, [NAN, 10, 1000]),
         ([1, 2, 4, 5], [10, 13, 20, 21], {"absent_as_zero": "cases"}, [NAN, 3, 0, 7, 1]),
         ([1, 4, 6], [10, 13, 20], {"period": "since_previous", "start": 1}, [NAN, 3, 7]),
@@ -129,15 +138,52 @@ def test_repeated_rows_are_refused_until_the_setting_says_what_they_are():
     days, same = [1, 1, 2], [4, 4, 5]
     assert 'duplicates = "drop" keeps one, and "sum" adds' in refusal(counts, days, same)
     assert counts(days, same, duplicates="drop").tolist() == [4, 5]
-    assert counts(days, same, duplicates="sum").tolist() == [8, 5]
+    message = refusal(counts, days, same, duplicates="sum")
+    assert "another time has 2. If an absent row is a count of 0, give absent_as_zero" in message
+    summed = {"duplicates": "sum", "absent_as_zero": "cases"}
+    assert counts(days, same, **summed).tolist() == [8, 5]
     assert "for the same time" in refusal(counts, days, [4, 3, 5], duplicates="drop")
-    np.testing.assert_array_equal(counts(days, [4, NAN, 5], duplicates="sum"), [NAN, 5])
+    np.testing.assert_array_equal(counts(days, [4, NAN, 5], **summed), [NAN, 5])
 
 
 def test_a_total_is_not_added_to_its_parts():
     values = [30, 10, 20, 50, 20, 30, 70, 30, 40]
     message = refusal(counts, np.repeat([1, 2, 3], 3), values, duplicates="sum")
     assert "a total beside its parts" in message
+
+
+@pytest.mark.parametrize(
+    ("labels", "values", "total"),
+    [
+        (["a", "b", "Total"], [2, 1, 3], "Total"),
+        (["a", "b", "Italia"], [500, 600, 1111], "Italia"),
+        (["men", "women", "unknown"], [1010, 1000, 1], None),
+    ],
+)
+def test_a_total_among_summed_rows_is_named(labels, values, total):
+    table = frame(day=np.repeat([1, 2, 3], 3), group=labels * 3, cases=values * 3)
+    model = arrivals(data={"duplicates": "sum"})
+    if total:
+        assert f'without = {{ "group" = "{total}" }}' in refusal(observe, model, table)
+        model, values = model.set({"data.without": {"group": total}}), values[:2]
+    assert_read(model, table, cases=[sum(values)] * 3)
+
+
+def test_a_row_that_is_left_out_is_no_absent_zero():
+    found = counts([1, 2, 4], [500, 510, 520], absent_as_zero="cases", without={"day": 2})
+    np.testing.assert_array_equal(found, [500, NAN, 0, 520])
+
+
+def test_levels_may_have_other_names_in_a_long_table():
+    table = LONG.replace({"far south": "FS"})
+    assert_read(by_place("cases", columns={"far south": "FS"}), table, cases=CASES)
+
+
+def test_a_stray_year_and_a_level_that_is_a_total_are_questioned():
+    dates = ["2024-12-22", "2024-12-29", "2024-01-07", "2025-01-12"]
+    (doubt,) = observe(arrivals(), frame(date=dates, cases=[5, 6, 7, 8])).warnings
+    assert "2024-01-07, far from all the rest" in doubt
+    assert "looks like a total" in arrivals(strata={"a": {"levels": ["x", "Total"]}}).doubts[0]
 
 
 def test_suppressed_and_negative_values_are_blank_only_by_a_setting():

@@ -59,11 +59,72 @@ def assert_clean(cases):
         CLEAN + "Total,12\n\nSource: the county, by week, 2025\n",
         CLEAN.replace("2025-01-18", "date,cases\n2025-01-18"),
         CLEAN.replace("date", "Week Ending Date"),
+        CLEAN.replace("-18", "-18*").replace("-11", "-11 (provisional)"),
+        CLEAN + "January 2025 Total,12\nSource: the county, on January 25, 2025\n",
+        "Report date,Day,cases\n2025-01-04,4,12\n2025-01-11,11,\n2025-01-18,18,0",
+        "Week commencing,cases\n29/12/2024,12\n05/01/2025,\n12/01/2025,0",
+        "date,cases\n04JAN2025:00:00:00,12\n11JAN2025:00:00:00,\n18JAN2025:00:00:00,0",
+        "Year,MMWR week,cases\n2025,Week 1,12\n2025,Week 2,\n2025,Week 3,0",
+        "county,2025-01-04,2025-01-11,2025-01-18*,Total\nKent,12,,0,12",
         '"cases","note","date"\n0,"a, b",2025-01-18\n"12",,2025-01-04\n,"x\ny",2025-01-11',
     ],
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(read, text):
     assert_clean(read(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "data", "cause"),
+    [
+        ("Month,Day,cases\n1,31,5\n2,1,6", {}, "which column is the time"),
+        ("week,cases\n51,5\n52,6\n1,7", {"time_format": "weeks"}, "begin again with the year"),
+        ("day,cases\n1,72¹", {}, "not a plain number"),
+        ("day,cases\n1,747\n2,1.000\n3,2.000", {}, "which may be 1 or 1000"),
+        ("day,cases\n1,5\n2,6\nday,deaths\n3,1", {}, "line 4: begins another table"),
+        ("day,Cases,\n,Male,Female\n1,50,60", {}, "Cases Male"),
+        ("day,x,cases\n1,a,5\n2,,6\n1,b,7\n2,,8", {"where": {"x": "a"}}, "Fill the labels down"),
+        ("day,sex,cases\n1,All,5\n,All,6", {}, "every row needs a time"),
+    ],
+)
+def test_what_would_give_other_counts_is_refused_by_its_cause(read, text, data, cause):
+    assert cause in refusal(read, text, data=data)
+
+
+def test_merged_cells_hold_for_all_their_rows_and_columns(tmp_path):
+    book = openpyxl.Workbook()
+    rows = [
+        ["county", "day", "Cases"],
+        [None, None, "01", "NA"],
+        ["Kent", 1, 5, 6],
+        [None, 2, 7, 8],
+    ]
+    for row in [*rows, ["Essex", 1, 50, 60], [None, 2, 70, 80]]:
+        book.active.append(row)
+    for cells in ("A1:A2", "B1:B2", "C1:D1", "A3:A4", "A5:A6"):
+        book.active.merge_cells(cells)
+    book.save(path := tmp_path / "merged.xlsx")
+    found = observe(arrivals(**BY_PLACE, data={"where": {"county": "Kent"}}), path)
+    assert found.series.values["cases"].tolist() == [[5, 6], [7, 8]]
+
+
+def test_a_table_of_levels_is_matched_by_its_labels_and_not_its_row_numbers(tmp_path):
+    frame(age=["adult", "child"], people=[300, 110]).to_csv(path := tmp_path / "people.csv")
+    for levels, expected in ((["child", "adult"], [110, 300]), (path, [300, 110])):
+        model = arrivals(
+            strata={"age": {"levels": levels}},
+            arrays={"people": {"axes": "age", "values": path, "column": "people"}},
+        )
+        assert {*model.strata["age"].levels} == {"child", "adult"}
+        assert model.resolved.numbers["people"].tolist() == expected
+
+
+def test_columns_of_lists_are_ignored():
+    data = frame(date=DATES, tags=[["a"], ["b", "c"], []], cases=[12, None, 0])
+    for source in (data, pl.from_pandas(data)):
+        assert_clean(observe(arrivals(), source).dataset["cases"])
+        assert "unknown column" in refusal(
+            observe, arrivals(data={"columns": {"cases": "x"}}), source
+        )
 
 
 def test_frames_and_parquet_read_as_the_clean_file(tmp_path):
@@ -111,7 +172,7 @@ def test_levels_are_text_and_an_absent_cell_is_missing(read):
         (CLEAN.replace("2025-01-11,", ",3"), "line 3: date is '', but every row needs a time"),
         (CLEAN + "2025-01-04,3\n", "line 5: gives cases for the same time as line 2"),
         (CLEAN.replace("cases", "caes"), "unknown column 'cases'. Did you mean 'caes'?"),
-        (CLEAN.replace("date", "when"), "has no column named date, day or time"),
+        (CLEAN.replace("date", "when"), "does not show which column is the time"),
         ("date,cases,cases\n2025-01-04,1,2\n", "has two columns named 'cases'"),
         ("date,cases\n", "has no rows"),
         ("", "is empty"),
@@ -174,7 +235,7 @@ def test_numbers_are_read_with_the_marks_that_the_table_shows(read, text, expect
     [
         numbered(";", "1.200", "71"),
         numbered("\t", "1.200", "71"),
-        numbered(",", "1.200", "71", beside="2,5"),
+        numbered(",", "1.200", "71"),
     ],
 )
 def test_a_mark_that_may_stand_for_either_needs_the_setting(read, text):

@@ -198,3 +198,11 @@ def test_scores_and_the_flat_baseline_agree_with_the_flusight_hubs():
         assert baseline[f"baseline_{name}"].mean() == pytest.approx(
             baseline[f"{name}_hub"].mean(), rel=0.05
         )
+
+
+def test_a_code_that_lost_its_zero_is_matched_and_a_partial_baseline_is_no_verdict():
+    ours = pd.concat(forecast(20 + NORMAL, day=day, location="06") for day in range(1, 11))
+    truth = frame(day=range(1, 12), location=6, cases=20)
+    scores = epiloom.score(ours, truth, forecast(50 + NORMAL, location="06"))
+    assert len(scores.tasks) == 10
+    assert "With only 1 scored round" in scores._repr_html_()

@@ -191,7 +191,7 @@ def _account(model: Model, start: float, initial: xr.Dataset, rates: xr.Dataset)
         if name in structure.population_axes:
             key = stratum and stratum.mixed_by
             mixing = "mixed in proportion" if key == "mixing" else f"mixed by its {key}"
-            mixing = mixing if key else "no contacts between levels"
+            mixing = mixing if key else "no contacts between levels are declared"
         lines.append(f"Axis {name}: {listing(structure.levels[name])} ({mixing})")
     lines.append(f"Compartments: {len(initial)}, in {cells:,} cells. At the start: {totals}")
     lines += _spread(model, start) if cells <= MOST_CELLS_FOR_R0 else []

@@ -102,6 +102,8 @@ class FilterResult(Result):
         self.warnings = (*(task.observed.warnings if task.observed else ()), *doubts)
 
     def __repr__(self) -> str:
+        if self.collapse:
+            return self.collapse.message
         return f"Log-likelihood {self.log_likelihood:.3f}, by {self.method.wording}"
 
     def _by_row(self, values: np.ndarray, name: str) -> xr.DataArray:

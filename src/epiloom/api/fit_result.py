@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from epiloom.api.fit_events import UNDETECTED, times_table
 from epiloom.api.inputs import Observed
 from epiloom.api.labels import titled
 from epiloom.api.result import Result
+from epiloom.data.files import as_path
 from epiloom.data.series import Series
 from epiloom.data.sources import Source
 from epiloom.errors import InputError
@@ -178,4 +178,4 @@ class Fit(Result):
         """Write the fit, with its model and data, to a netCDF file that `load_fit` reads."""
         from epiloom.api.storage import save_fit
 
-        save_fit(self, Path(path))
+        save_fit(self, as_path("path", path))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from epiloom.api.filter_doubts import of_health
@@ -16,6 +15,7 @@ from epiloom.api.mixture import ALONE, Mixture, fits_in, in_variant, observe_var
 from epiloom.api.storage import description_of
 from epiloom.api.tasks import task_of_model
 from epiloom.api.updating import Update, joined, update_from
+from epiloom.data.files import as_path
 from epiloom.data.sources import Source
 from epiloom.dynamics.fingerprints import fingerprint
 from epiloom.errors import InputError, warn_of
@@ -116,7 +116,11 @@ def _fit_one(
     checkpoint: str | os.PathLike[str] | None,
 ) -> Fit:
     update = update_from(earlier, observed)
-    journal = Journal(Path(checkpoint), identity(observed, seed)) if checkpoint else Journal()
+    journal = (
+        Journal(as_path("checkpoint", checkpoint), identity(observed, seed))
+        if checkpoint
+        else Journal()
+    )
     new = observed.after(len(update.past.timeline.times)) if update.past else observed
     given = new.model, new.timeline, new.series.values, seed
     target = Target(*given, journal, progress, update.draws, update.past)

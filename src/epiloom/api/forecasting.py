@@ -17,6 +17,7 @@ from epiloom.api.labels import Labels, cells_in, summary_of_draws, summary_table
 from epiloom.api.mixture import ALONE, Mixture, fits_in, heaviest_in, in_variant, weights_in
 from epiloom.api.pages import answers
 from epiloom.api.result import Result
+from epiloom.data.files import as_path
 from epiloom.data.timeline import Timeline
 from epiloom.dynamics.prepare import prepare
 from epiloom.errors import InputError
@@ -122,7 +123,7 @@ class Forecast(Result):
     @property
     def answers(self) -> list[str]:
         """A sentence on each observation, at the end of its horizon."""
-        return list(answers.of_forecast(self.draws, heaviest_in(self.fit).observed))
+        return answers.of_forecast(self.draws, heaviest_in(self.fit).observed)
 
     @property
     def draws(self) -> xr.Dataset:
@@ -148,7 +149,7 @@ class Forecast(Result):
         settings = self._with(keys)
         hub, table = hub_of(settings), self._future.table(settings)
         hub.require_valid(table)
-        return hub.write(table, Path(folder))
+        return hub.write(table, as_path("folder", folder))
 
     def _with(self, keys: Mapping[str, Any]) -> ForecastSettings:
         for key in keys.keys() & {"horizon", "draws", "every"}:

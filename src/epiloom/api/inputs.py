@@ -13,6 +13,7 @@ import xarray as xr
 from epiloom.api.labels import Labels
 from epiloom.data.clock import as_days, as_moments
 from epiloom.data.dates import read_times
+from epiloom.data.grids import has_values
 from epiloom.data.line_lists import read_line_list
 from epiloom.data.series import Series, read_data, read_series
 from epiloom.data.shapes import Wanted
@@ -74,6 +75,15 @@ class Observed:
             x.name for x in streams if x.noise.support == "count" or stated[x.name].mean == "count"
         ]
 
+    def overall(self, values: xr.DataArray) -> xr.DataArray:
+        """An observation without its axes, under a name that says how."""
+        if not (axes := self.model.observations[str(values.name)].per):
+            return values
+        is_sum = values.name in self.summable
+        found = (values.sum if is_sum else values.mean)(axes, skipna=False)
+        how = "summed" if is_sum else "averaged"
+        return found.rename(f"{values.name} ({how} over {' and '.join(axes)})")
+
     @property
     def warnings(self) -> tuple[str, ...]:
         """The model's doubts, and any stream that looks like weekly totals among daily rows."""
@@ -89,6 +99,10 @@ class Observed:
                     f"covering {gap:g}, as the rows do. Say which is meant: give "
                     f'observations.{name} a period, in days or as "since_previous".'
                 )
+        if not any(given.any() for given in self.series.given.values()):
+            doubts.append("Every value of the data is blank, so they change nothing.")
+        if stray := self._stray_time():
+            doubts.append(f"The data have {stray}, far from all the rest. Check that row's year.")
         for name in (x for x in self.series.values if x not in self.model.data.cumulative):
             if self.timeline.streams[name].accumulates and looks_cumulative(
                 self.series.values[name]
@@ -98,6 +112,15 @@ class Observed:
                     "new events. If it is one, list it as cumulative under [data]."
                 )
         return tuple(doubts)
+
+    def _stray_time(self) -> str | None:
+        """A first or last time that lies many times further off than all the others span."""
+        counted = [has_values(np.where(x == 0, np.nan, x)) for x in self.series.values.values()]
+        times = self.timeline.times[np.any(counted, axis=0)]
+        for end, others in ((times[:1], times[1:]), (times[-1:], times[:-1])):
+            if len(others) > 1 and abs(others - end).min() > max(300, 5 * np.ptp(others)):
+                return self.timeline.clock.name(end[0])
+        return None
 
     def by_step(self, schedule: Schedule) -> dict[str, np.ndarray]:
         return {name: schedule.by_step(values) for name, values in self.series.values.items()}

@@ -125,16 +125,21 @@ def summary_table(summaries: xr.Dataset) -> pd.DataFrame:
     return table[["name", "time", *axes, *statistics, *notes]].reset_index(drop=True)
 
 
-def draws_table(draws: xr.Dataset) -> pd.DataFrame:
-    """A row for each draw, time and cell, and a column for each variable.
+def spread_once(draws: xr.Dataset) -> xr.Dataset:
+    """With every variable over all the axes.
 
     A variable that lacks an axis stands in that axis's first level only, and is blank in the
     others, so that adding up a column never counts anybody twice.
     """
-    axes = [str(dim) for dim in draws.dims if dim not in ("draw", "time")]
     spread = {}
     for name, values in draws.items():
-        for axis in set(axes) - set(values.dims):
+        for axis in _axes(draws) - {*values.dims}:
             values = values.where(draws[axis] == draws[axis].values[0])
         spread[name] = values
-    return draws.assign(spread).to_dataframe(["draw", "time", *axes]).reset_index()
+    return xr.Dataset(spread, draws.coords)
+
+
+def draws_table(draws: xr.Dataset) -> pd.DataFrame:
+    """A row for each draw, time and cell, and a column for each variable."""
+    axes = [dim for dim in draws.dims if dim not in ("draw", "time")]
+    return spread_once(draws).to_dataframe(["draw", "time", *axes]).reset_index()

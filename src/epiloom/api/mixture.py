@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -14,6 +13,7 @@ import pandas as pd
 from epiloom.api.fit_result import Fit
 from epiloom.api.inputs import Observed, in_its_place, observe, require_instance
 from epiloom.api.result import Result
+from epiloom.data.files import as_path
 from epiloom.data.sources import Source
 from epiloom.data.tables import Table
 from epiloom.errors import InputError
@@ -78,7 +78,7 @@ class Mixture(Result):
         """Write all the fits to one netCDF file that `load_fit` reads."""
         from epiloom.api.storage import save_fit
 
-        save_fit(self, Path(path))
+        save_fit(self, as_path("path", path))
 
 
 def fits_in(place: str, given: Fit | Mixture) -> Mapping[str, Fit]:

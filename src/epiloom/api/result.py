@@ -2,12 +2,11 @@
 
 import os
 from abc import ABC, abstractmethod
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from epiloom.data.files import write_text
+from epiloom.data.files import as_path, write_text
 
 if TYPE_CHECKING:  # Matplotlib takes a second to load, so only a plot or a page imports it
     from epiloom.report.page import Page
@@ -30,7 +29,7 @@ class Result(ABC):
         """Write one self-contained HTML page."""
         from epiloom.report.page import whole
 
-        write_text(whole(self._page(), title or type(self).__name__), Path(path))
+        write_text(whole(self._page(), title or type(self).__name__), as_path("path", path))
 
     def _repr_html_(self) -> str:
         from epiloom.report.page import excerpt

@@ -12,7 +12,7 @@ import xarray as xr
 from epiloom.api.fit_result import Fit, Origin
 from epiloom.api.forecasting import Forecast, future_of, settings_of
 from epiloom.api.inputs import Observed, with_calendar
-from epiloom.api.labels import in_all, summary_of_draws, summary_table
+from epiloom.api.labels import summary_of_draws, summary_table
 from epiloom.api.mixture import Mixture, fits_in, heaviest_in, in_variant, weights_in
 from epiloom.api.result import Result
 from epiloom.errors import InputError, warn_of
@@ -72,8 +72,10 @@ class Scenarios(Result):
         for scenario, one in self.differences.reset_coords(drop=True).groupby("scenario"):
             for name, values in one.squeeze("scenario", drop=True).items():
                 each = with_totals(values.dropna("time", how="all"), totals)
-                measures = {"period": each, "cumulative": each.cumsum("time")}
-                for measure in list(measures)[: 1 + streams[str(name)].accumulates]:
+                measures = {"period": each}
+                if streams[str(name)].accumulates:
+                    measures["cumulative"] = each.cumsum("time")
+                for measure in measures:
                     draws = measures[measure].to_dataset(name=name)
                     table = summary_table(summary_of_draws(draws))
                     lower = (draws[name] < 0).mean("draw").transpose("time", ...).values.ravel()
@@ -100,10 +102,13 @@ class Scenarios(Result):
         return scenarios_page(self)
 
     def plot(self) -> "Figure":
-        """Each observation, summed over its axes, beside its differences from the baseline."""
+        """Each observation, over all levels, beside its differences from the baseline."""
         from epiloom.report.plots import compared
 
-        return compared(*(summary_of_draws(in_all(x)) for x in (self.draws, self.differences)))
+        both = (
+            xr.merge(map(self.observed.overall, x.values())) for x in (self.draws, self.differences)
+        )
+        return compared(*map(summary_of_draws, both))
 
 
 def _origins(fits: Mapping[str, Fit], changes: Any) -> dict[str, Origin]:

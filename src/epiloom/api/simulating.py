@@ -1,13 +1,15 @@
 """`simulate`: independent runs of a model."""
 
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 import xarray as xr
 from pydantic import Field
 from xarray.plot.accessor import DatasetPlotAccessor
 
 from epiloom.api.inputs import require_draws, require_model
-from epiloom.api.labels import Labels, summary_of_draws
+from epiloom.api.labels import Labels, spread_once, summary_of_draws
 from epiloom.data.timeline import regular_timeline
 from epiloom.dynamics.prepare import prepare
 from epiloom.dynamics.schedule import reporting
@@ -17,7 +19,7 @@ from epiloom.inference.swarms import from_prior
 from epiloom.model.fields import Days
 from epiloom.model.model import Model
 from epiloom.numerics.keys import seed_key
-from epiloom.numerics.loops import Progress
+from epiloom.numerics.loops import Progress, require_room
 from epiloom.settings import Section
 
 if TYPE_CHECKING:
@@ -43,13 +45,16 @@ class _Plot(DatasetPlotAccessor):
 
 
 class Simulation(xr.Dataset):
-    """A Dataset whose `plot` can be called."""
+    """A Dataset whose `plot` can be called, and whose table counts nobody twice."""
 
     __slots__ = ()
 
     @property
     def plot(self) -> _Plot:  # type: ignore[override]
         return _Plot(self)
+
+    def to_dataframe(self, dim_order: Sequence[Hashable] | None = None) -> pd.DataFrame:
+        return spread_once(self).to_dataframe(dim_order or list(self.dims))
 
 
 def simulate(
@@ -74,6 +79,8 @@ def simulate(
     require_draws(model)
     request = _Request(days=days, draws=draws, every=every)
     model = model.set(dynamics=dynamics) if dynamics else model
+    least = int((request.days or 0) / request.every) * request.draws * len(model.compartments)
+    require_room("draws", least, "Ask for fewer draws or fewer rows.")
     timeline = regular_timeline(reporting(model), model.start, request.days, request.every)
     prepared = prepare(model, timeline, model.priors if prior else (), count_flows=True)
     key, starts, values = seed_key(seed, "simulate"), None, dict[str, Any]()

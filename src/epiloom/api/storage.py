@@ -15,7 +15,7 @@ from epiloom.api.fit_result import Fit, arrays_of
 from epiloom.api.inputs import require_model
 from epiloom.api.mixture import Mixture
 from epiloom.data.clock import days_in
-from epiloom.data.files import replacing, require_spared
+from epiloom.data.files import as_path, replacing, require_spared
 from epiloom.data.series import Series
 from epiloom.dynamics.fingerprints import fingerprint
 from epiloom.errors import InputError
@@ -116,7 +116,7 @@ def load_fit(path: str | os.PathLike[str], model: Model | None = None) -> Any:
 
     If its model had Python functions, forecasting and updating need that `model` again.
     """
-    if Path(place := os.fspath(path)).is_dir():
+    if Path(place := str(as_path("fit", path))).is_dir():
         raise InputError(place, "is a folder. Name the fit.nc in it.")
     require_spared(Path(place))
     if model is not None:

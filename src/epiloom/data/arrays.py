@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from epiloom.data.cells import as_number, as_text, positions_among
+from epiloom.data.cells import as_number, as_text, marks_of, positions_among
 from epiloom.data.sources import Source, read_cells, read_table
 from epiloom.data.tables import Table
 from epiloom.errors import InputError, unknown
@@ -37,18 +37,23 @@ def _complete(table: Table, columns: Sequence[str]) -> np.ndarray:
 
 def read_labels(path: Source, column: str | None = None) -> list[str]:
     """A column of a table with a header, by default the first."""
-    table = read_table(path)
-    labels = table.text(column := column or table.header[0])
+    if not len(table := read_table(path)):
+        raise InputError(table.name, "has no rows.")
+    named = [x for x in table.header if x]  # pandas and R write row numbers under no name
+    is_numbered = not table.header[0] and all(x.isdigit() for x in table.text(""))
+    is_followed = named and not any(map(marks_of, table.text(named[0])))
+    column = column or (named[0] if is_numbered and is_followed else table.header[0])
+    labels = table.text(column)
     table.refuse(column, labels == "", "but every row needs a label.")
     return list(labels)
 
 
 def read_columns(path: Source, levels: Sequence[str], columns: Sequence[str]) -> np.ndarray:
-    """Some columns of a table whose first holds the levels, with a row for each level."""
+    """Some columns, with a row for each level. The first column that names levels orders them."""
     table = read_table(path, names=columns)
-    return _complete(
-        table.keep(_positions(table.name, list(table.text(table.header[0])), levels)), columns
-    )
+    others = (x for x in table.header if x not in columns and table.header.count(x) == 1)
+    key = next((x for x in others if (table.among(x, levels) >= 0).any()), table.header[0])
+    return _complete(table.keep(_positions(table.name, list(table.text(key)), levels)), columns)
 
 
 def read_by_label(path: Source, column: str) -> dict[str, float]:

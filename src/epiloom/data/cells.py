@@ -16,6 +16,8 @@ _GROUPED = {
     decimal: re.compile(rf"[+-]?[1-9]\d{{0,2}}(({mark}\d\d)*{mark}\d{{3}})+(\{decimal}\d*)?")
     for decimal, mark in ((".", "[, ']"), (",", "[. ']"))
 }
+_SIGNS = str.maketrans("−\u2019\u00a0\u2009\u202f", "-'   ")
+_TOTAL = re.compile(r"\b((sub)?totale?s?|sum|summe|(ins)?gesamt|overall)\b")
 _UNGROUPED = {".": str.maketrans("", "", ", '"), ",": str.maketrans("", "", ". '")}
 DECIMAL_MARKS = (".", ",")
 
@@ -37,6 +39,10 @@ def is_blank(text: str) -> bool:
 def folded(text: str) -> str:
     """The same for any letter case, and for any spaces, hyphens or underscores between words."""
     return _GAPS.sub(" ", unicodedata.normalize("NFKC", text).casefold())
+
+
+def names_a_total(text: str) -> bool:
+    return bool(_TOTAL.search(folded(text)))
 
 
 def _unpadded(text: str) -> str:
@@ -64,7 +70,7 @@ def positions_among(labels: Sequence[str], texts: Iterable[str]) -> list[int]:
 def as_number(cell: Any, decimal: str) -> float:
     """NaN unless it is a finite number, if text is written with this decimal mark."""
     if isinstance(cell, str):
-        cell = unicodedata.normalize("NFKC", as_text(cell)).replace("−", "-").replace("\u2019", "'")
+        cell = as_text(cell).translate(_SIGNS)
         if _GROUPED[decimal].fullmatch(cell):
             cell = cell.translate(_UNGROUPED[decimal])
         if (decimal == "," and "." in cell) or "_" in cell:

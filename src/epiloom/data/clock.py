@@ -2,6 +2,7 @@
 
 import datetime
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,9 +51,14 @@ class Clock:
 
     def name(self, time: float) -> str:
         """One time, for a message."""
-        if self.zero is None:
-            return f"day {time:.10g}"
-        return str(self.labels(time)).removesuffix("T00:00:00")
+        return when(self.labels(time))
+
+
+def when(label: Any) -> str:
+    """A date or a number of days, for a message."""
+    if (label := np.asarray(label)).dtype.kind in "if":
+        return f"day {label:.10g}"
+    return str(label.astype("datetime64[s]")).removesuffix("T00:00:00")
 
 
 def as_labels(days: ArrayLike, dated: bool) -> np.ndarray:

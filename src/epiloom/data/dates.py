@@ -40,7 +40,9 @@ _THREE_NUMBERS = re.compile(r"(?<![\d:])(\d+)[-/. ]+(\d\d?)[-/. ]+(\d+)(?![\d:])
 _WORDS = re.compile(r"\d+|[^\W\d_]+")
 _WEEK = re.compile(r"\D*(?:(?P<year>\d{4})\D*(?P<week>\d\d?)|(?P<w>\d\d?)\D+(?P<y>\d{4}))")
 _WEEKLY_NAME = re.compile(r"week|woche|semana|semaine|settimana|\bk?w\b|mmwr")
-_MMWR_NAME = re.compile(r"mmwr|cdc|epiweek")
+_MMWR_NAME = re.compile(r"mmwr|\bcdc|epiweek")
+_FIRST_DAY_NAME = re.compile(r"week ?(commenc|begin|start)|(start|beginning) of week|^w/c$")
+_FOOTNOTE_MARK = re.compile(r"\s*([*†‡¹²³]+|\([^\d)]*\))$")
 
 
 def _calendar_date(text: str, order: str) -> datetime.date:
@@ -73,6 +75,8 @@ def _end_of_week(text: str, system: str) -> datetime.date:
 @functools.lru_cache(maxsize=50_000)
 def _date_in(text: str, form: str) -> float:
     """Days since 1970, or NaN. A time of day and a zone are ignored."""
+    text = _FOOTNOTE_MARK.sub("", text[:60])
+    text = re.sub(r"(?<=\d{4}):(?=\d\d:)", " ", text)  # as SAS joins a date to its time
     try:
         if iso := _ISO.fullmatch(text):
             date = datetime.date.fromisoformat(iso[1])
@@ -82,7 +86,7 @@ def _date_in(text: str, form: str) -> float:
         elif form in _WEEK_SYSTEMS:
             date = _end_of_week(text, _WEEK_SYSTEMS[form])
         else:
-            date = _calendar_date(text[:60], form)
+            date = _calendar_date(text, form)
     except (ValueError, ArithmeticError):
         return math.nan
     return as_days("", date, dated=True)
@@ -117,7 +121,8 @@ def _format_of_numbers(table: Table, column: str, numbers: Sequence[str]) -> str
     name, example = folded(column), numbers[0]
     if all(re.fullmatch(r"(1[89]|20)\d{6}", text) for text in numbers):
         return "year_first"
-    if all(re.fullmatch(r"(19|20)\d\d[0-5]\d", text) for text in numbers):
+    point = r"\.?" if _WEEKLY_NAME.search(name) else ""
+    if all(re.fullmatch(rf"(19|20)\d\d{point}[0-5]\d", text) for text in numbers):
         return _week_system(table, column, example)
     if re.search(r"\bdays?\b", name):
         return "days"
@@ -125,7 +130,7 @@ def _format_of_numbers(table: Table, column: str, numbers: Sequence[str]) -> str
     if name == "date" or is_serial:
         _choose(table, column, example, "which is a number and not a date", "excel", "days")
     if _WEEKLY_NAME.search(name):
-        problem = "but time is in days. Add a column of the year, or count weeks from any start"
+        problem = "but time is in days. Add a column of the year, unless weeks never begin again"
         _choose(table, column, example, problem, "weeks")
     if re.search("year|month", name):
         _choose(table, column, example, "but time is in days", "years", "days")
@@ -171,16 +176,27 @@ def _format_of(table: Table, column: str) -> str:
 def _require_unswapped(table: Table, column: str, texts: Sequence[str], days: np.ndarray) -> None:
     """A spreadsheet that expects the other order turns 03/04 round, and leaves 13/04 as text."""
     typed = np.array([bool(_ISO.fullmatch(text)) for text in texts], bool)
-    left = np.array([bool(_THREE_NUMBERS.match(text)) for text in texts], bool) & ~typed
+    left = np.array([bool(re.match(r"\d\d?[-/. ]", text)) for text in texts], bool)
     if typed.any() and left.any() and np.isfinite(days[typed | left]).all():
         dates = days[typed | left].astype("datetime64[D]")
         is_early = (dates - dates.astype("datetime64[M]")).astype(int) < 12
         table.refuse(
             column,
-            (table.text(column) == texts[left.argmax()]) & (is_early == typed[typed | left]).all(),
+            (table.text(column) == texts[int(left.argmax())])
+            & (is_early == typed[typed | left]).all(),
             "but dates up to the 12th are spelt otherwise, so a spreadsheet may have swapped "
             "their days and months. Check those, and spell all alike.",
         )
+
+
+def _require_weeks_that_go_on(
+    table: Table, column: str, texts: Sequence[str], weeks: np.ndarray
+) -> None:
+    """`weeks` are those of the `texts`, in the order in which they first come."""
+    (turns,) = np.nonzero(abs(np.diff(weeks)) > 49)
+    if turns.size and np.nanmax(weeks) <= 53:
+        problem = "so the weeks begin again with the year. Add a column of the year."
+        table.refuse(column, table.text(column) == texts[turns[0] + 1], problem)
 
 
 def times_in(table: Table, column: str) -> tuple[np.ndarray, bool, str]:
@@ -193,11 +209,15 @@ def times_in(table: Table, column: str) -> tuple[np.ndarray, bool, str]:
         mark, cells = table.decimal_mark(column), table.cells[:, table.position(column)]
         first = np.unique(codes, return_index=True)[1]
         days = _DAYS_IN[form] * np.array([as_number(cell, mark) for cell in cells[first]])
+        if form == "weeks":
+            _require_weeks_that_go_on(table, column, texts, days / 7)
     else:
         days = _dates_in(texts, form)
         _require_unswapped(table, column, texts, days)
     is_plain = not any(map(_THREE_NUMBERS.search, texts)) and form.endswith("first")
     meaning = "dates" if is_plain or form == "year_first" else _MEANINGS[form]
+    if form.endswith(("first", "excel")) and _FIRST_DAY_NAME.search(folded(column)):
+        days, meaning = days + 6, "the first days of weeks, each of which is dated by its last"
     return days[codes], form not in _DAYS_IN, meaning
 
 

@@ -19,6 +19,12 @@ _outputs: ContextVar[Sequence[Path]] = ContextVar("outputs", default=())
 _FORMULA = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
 
 
+def as_path(place: str, given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(place, f"should be a path, but is {given!r:.60}.")
+    return Path(given)
+
+
 @contextmanager
 def sparing(outputs: Sequence[Path]) -> Iterator[None]:
     """In this block, a file is refused as an input if it is among the `outputs` or in one."""
@@ -63,7 +69,7 @@ def read_text(path: Path) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` once the block has succeeded."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    scratch = path.parent / f".{path.name}.{os.getpid()}.part"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from epiloom.data import repeats
 from epiloom.data.cells import as_number
 from epiloom.data.settings import DataSettings
 from epiloom.data.shapes import Part, Wanted
 from epiloom.data.tables import Table
-from epiloom.errors import InputError, counted, listing
+from epiloom.errors import InputError, counted
 
 MOST_COUNTS = 100_000_000
 _LEAVE_OUT = "To leave such rows out, use [data] without."
@@ -19,8 +20,12 @@ _LEAVE_OUT = "To leave such rows out, use [data] without."
 
 class Grid(NamedTuple):
     values: np.ndarray  # (time, *levels), NaN where missing
-    held: np.ndarray  # whether the table has a row for each
     notes: list[str]
+
+
+def has_values(values: np.ndarray) -> np.ndarray:
+    """For each row, whether any level was observed."""
+    return ~np.isnan(values).reshape(len(values), -1).all(axis=1)
 
 
 def require_few_counts(table: Table, times: int, wanted: Wanted) -> None:
@@ -29,9 +34,14 @@ def require_few_counts(table: Table, times: int, wanted: Wanted) -> None:
         raise InputError(table.name, f"{problem} Use a longer period, or fewer times or levels.")
 
 
+def _as_in_file(axis: str, wanted: Wanted, settings: DataSettings) -> tuple[str, list[str]]:
+    return settings.name_in_file(axis), list(map(settings.name_in_file, wanted.levels[axis]))
+
+
 def level_indices(table: Table, axis: str, wanted: Wanted, settings: DataSettings) -> np.ndarray:
-    column, levels = settings.name_in_file(axis), wanted.levels[axis]
-    return table.indices(column, levels, f"level of {axis}", _LEAVE_OUT * bool(table.section))
+    column, levels = _as_in_file(axis, wanted, settings)
+    advice = f"[data] columns gives the file's name for a level. {_LEAVE_OUT}"
+    return table.indices(column, levels, f"level of {axis}", advice if table.section else "")
 
 
 def _values(part: Part, name: str, wanted: Wanted, settings: DataSettings) -> Grid:
@@ -55,74 +65,63 @@ def _values(part: Part, name: str, wanted: Wanted, settings: DataSettings) -> Gr
     if wanted.kind == "count":
         advice = 'If a point stands between thousands, give decimal = "," under [data].'
         table.refuse(column, values % 1 > 0, f"but this noise needs whole counts. {advice}")
-    return Grid(values, np.ones(len(table), bool), notes)
+    return Grid(values, notes)
 
 
-def _repeated(table: Table, slots: np.ndarray, second: int, column: str) -> InputError:
-    first = int((slots == slots[second]).argmax())
-    pairs = zip(table.header, table.cells[first], table.cells[second], strict=True)
-    differing = [name for name, one, other in pairs if str(one) != str(other)]
-    if others := [name for name in differing if name != table.header[table.position(column)]]:
-        advice = (
-            f"They differ in {listing(others)}: choose rows with [data] where, list the axis "
-            'under the observation\'s per, or add them up with [data] duplicates = "sum".'
-        )
-    elif differing:
-        advice = 'Remove one, or add them up with [data] duplicates = "sum".'
-    else:
-        advice = 'They are the same: [data] duplicates = "drop" keeps one, and "sum" adds them up.'
-    if releases := [name for name in differing if name.lower() in ("as_of", "issue", "version")]:
-        advice += f" A backtest takes releases whole, if backtest.release names {releases[0]}."
-    problem = f"gives {column} for the same time as {table.row_word} {table.row_names[first]}."
-    return InputError(table.place(second), f"{problem} {advice}")
+def _shape(times: np.ndarray, wanted: Wanted) -> tuple[int, ...]:
+    return (len(times), *map(len, wanted.levels.values()))
 
 
-def _sums(part: Part, slots: np.ndarray, values: np.ndarray) -> pd.Series:
-    """A sum with a blank in it is not known."""
-    groups = pd.Series(values).groupby(slots)
-    sums = groups.sum(skipna=False)
-    ratios = (sums / groups.max())[sums >= 20]
-    if len(ratios) > 2 and ratios.isin([2, 4, 8]).mean() > 0.9:
-        problem = f"seems to give {part.column} twice, or a total beside its parts."
-        raise InputError(part.table.name, f"{problem} Their sum would be too high. {_LEAVE_OUT}")
-    return sums
+def _has_levels(part: Part, wanted: Wanted, settings: DataSettings) -> np.ndarray:
+    """Which rows have only levels that the model has."""
+    known = np.ones(len(part.table), bool)
+    for axis in wanted.levels.keys() - part.named.keys():
+        known &= part.table.among(*_as_in_file(axis, wanted, settings)) >= 0
+    return known
 
 
-def _singles(part: Part, slots: np.ndarray, values: np.ndarray, drop: bool) -> pd.Series:
-    """A blank gives way to a value."""
-    rows = pd.DataFrame({"slot": slots, "value": values}).dropna()
-    rows = rows.drop_duplicates() if drop else rows
-    if (again := rows["slot"].duplicated().to_numpy()).any():
-        table = part.table.keep(rows.index.to_numpy())
-        raise _repeated(table, rows["slot"].to_numpy(), int(again.argmax()), part.column)
-    return rows.set_index("slot")["value"]
+def _slots(part: Part, times: np.ndarray, wanted: Wanted, settings: DataSettings) -> np.ndarray:
+    """Where each row lies in the flattened grid."""
+    cells = [
+        part.named[x] if x in part.named else level_indices(part.table, x, wanted, settings)
+        for x in wanted.levels
+    ]
+    rows = np.searchsorted(times, part.table.times)
+    return np.ravel_multi_index([rows, *cells], _shape(times, wanted))
+
+
+def with_rows(
+    parts: Sequence[Part], times: np.ndarray, wanted: Wanted, settings: DataSettings
+) -> np.ndarray:
+    """Which times and levels have a row, whatever it holds."""
+    held = np.zeros(_shape(times, wanted), bool)
+    for part in parts:
+        known = _has_levels(part, wanted, settings) & np.isin(part.table.times, times)
+        held.flat[_slots(part.keep(known), times, wanted, settings)] = True
+    return held
 
 
 def on_grid(
     parts: Sequence[Part], times: np.ndarray, name: str, wanted: Wanted, settings: DataSettings
 ) -> Grid:
-    """`times` are sorted, and have those of all the rows."""
+    """From the rows at these sorted `times`."""
     require_few_counts(parts[0].table, len(times), wanted)
-    shape = (len(times), *map(len, wanted.levels.values()))
-    grid = Grid(np.full(shape, np.nan), np.zeros(shape, bool), [])
-    for part in parts:
-        values, known, notes = _values(part, name, wanted, settings)
-        axes = [axis for axis in wanted.levels if axis not in part.named]
-        for axis in axes:  # a blank needs no level, since it may be another observation's row
-            column, levels = settings.name_in_file(axis), wanted.levels[axis]
-            known &= ~np.isnan(values) | (part.table.among(column, levels) >= 0)
-        part, values = part._replace(table=part.table.keep(known)), values[known]
-        cells = {x: level_indices(part.table, x, wanted, settings) for x in axes} | {**part.named}
-        rows = np.searchsorted(times, part.table.times)
-        slots = np.ravel_multi_index([rows, *(cells[axis] for axis in wanted.levels)], shape)
-        grid.held.flat[slots] = True
-        if repeats := len(slots) - len(np.unique(slots)):
+    grid = Grid(np.full(_shape(times, wanted), np.nan), [])
+    for part in (x.keep(np.isin(x.table.times, times)) for x in parts):
+        values, notes = _values(part, name, wanted, settings)
+        # A blank needs no level, since it may be another observation's row.
+        known = ~np.isnan(values) | _has_levels(part, wanted, settings)
+        part, values = part.keep(known), values[known]
+        if not pd.Index(slots := _slots(part, times, wanted, settings)).is_unique:
             if settings.duplicates == "sum":
-                found = _sums(part, slots, values)
+                found = repeats.sums(part, slots, values)
+                if name not in settings.absent_as_zero:
+                    repeats.require_all_parts(part, name, slots, grid.values[0].size)
                 notes.append(f"Added up {len(slots):,} values of {part.column} to {len(found):,}.")
             else:
-                found = _singles(part, slots, values, settings.duplicates == "drop")
-                notes.append(f"Left out {counted(repeats, 'repeat')} of {part.column}.")
+                found = repeats.singles(part, slots, values, settings.duplicates == "drop")
+                if dropped := int(np.isfinite(values).sum()) - len(found):
+                    notes.append(f"Left out {counted(dropped, 'repeat')} of {part.column}.")
             slots, values = found.index.to_numpy(), found.to_numpy()
         grid.values.flat[slots] = values
         grid.notes.extend(notes)

@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from epiloom.data.cells import as_text, folded
+from epiloom.data.cells import as_text, folded, marks_of
+from epiloom.data.dates import is_date
 from epiloom.data.tables import Table
 from epiloom.errors import InputError, counted
 
@@ -17,6 +19,10 @@ _SEARCHED = 60  # lines
 class Line(NamedTuple):
     number: int
     cells: Sequence[Any]
+
+
+def _is_a_value(cell: Any) -> bool:
+    return bool(marks_of(cell)) or is_date(as_text(cell))
 
 
 def _titles(lines: Sequence[Line]) -> int:
@@ -33,7 +39,7 @@ def _from(table: Table, lines: Sequence[Line], first: int) -> Table:
     (top, heads), lines = lines[first], lines[first:]
     width = len(heads)
     for number, cells in (line for line in lines if len(line.cells) > width):
-        is_footnote = not any(map(str.isdigit, "".join(cells[:width])))
+        is_footnote = not any(map(_is_a_value, cells[:width]))
         if "".join(cells[width:]).strip() and not is_footnote:
             advice = table.advice("the right separator", "Correct it.")
             raise InputError(
@@ -56,6 +62,12 @@ def below_titles(table: Table, lines: Sequence[Line]) -> Table:
     return _from(table, lines, _titles(lines))
 
 
+def _spans_columns(upper: Sequence[str], lower: Sequence[str]) -> bool:
+    """Whether a header has two rows, with one name in the first over several in the second."""
+    has_gap = any(name and not over for over, name in zip(upper[1:], lower[1:], strict=True))
+    return has_gap and not any(map(_is_a_value, lower))
+
+
 def with_header(table: Table, lines: Sequence[Line], names: Collection[str]) -> Table:
     """The header is the first line with most of the folded `names`, or else the first of all."""
     texts = ([as_text(cell) for cell in line.cells] for line in lines[:_SEARCHED])
@@ -63,4 +75,9 @@ def with_header(table: Table, lines: Sequence[Line], names: Collection[str]) -> 
     # One name alone may be a cell of a long table, or a key among an export's details.
     first = counts.index(max(counts)) if max(counts) > 1 else _titles(lines)
     table = _from(table, lines, first)
-    return replace(table.keep(slice(1, None)), header=list(map(as_text, table.cells[0])))
+    header, *below = ([as_text(cell) for cell in row] for row in table.cells[:2])
+    if below and _spans_columns(header, below[0]):
+        spread = pd.Series([name or None for name in header]).ffill().fillna("")
+        header = [" ".join(dict.fromkeys(x)).strip() for x in zip(spread, below[0], strict=True)]
+        return replace(table.keep(slice(2, None)), header=header)
+    return replace(table.keep(slice(1, None)), header=header)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epiloom.data.clock import as_moments
-from epiloom.data.grids import Grid, on_grid
+from epiloom.data.grids import Grid, has_values, on_grid, with_rows
 from epiloom.data.settings import DataSettings
 from epiloom.data.shapes import Part, Wanted, parts_of
 from epiloom.data.sources import Source, read_table
@@ -14,11 +14,6 @@ from epiloom.data.tables import Table
 from epiloom.data.timed import TIME_COLUMNS, TimedTable, timed
 from epiloom.data.totals import as_counts, every_time, with_zeros
 from epiloom.errors import InputError, listing
-
-
-def has_values(values: np.ndarray) -> np.ndarray:
-    """For each row, whether any level was observed."""
-    return ~np.isnan(values).reshape(len(values), -1).all(axis=1)
 
 
 @dataclass(frozen=True)
@@ -64,20 +59,28 @@ def _times(
 
 
 def _observation(
-    parts: list[Part], times: np.ndarray, name: str, wanted: Wanted, settings: DataSettings
+    parts: list[Part],
+    listed: list[Part] | None,
+    times: np.ndarray,
+    name: str,
+    wanted: Wanted,
+    settings: DataSettings,
 ) -> Grid:
-    """At those `times` that the settings cover. A running total needs the earlier ones too."""
+    """At those `times` that the settings cover. A running total needs the earlier ones too.
+
+    Where zeros are absent, `listed` also has the rows that `without` leaves out, which are blank.
+    """
     dated, as_totals = parts[0].table.dated, name in settings.cumulative
     inside = settings.covers(times, dated)
     used = times <= times[inside][-1] if as_totals else inside
-    times = times[used]
-    parts = [x._replace(table=x.table.keep(np.isin(x.table.times, times))) for x in parts]
+    times, inside = times[used], inside[used]
     grid = on_grid(parts, times, name, wanted, settings)
-    if name in settings.absent_as_zero:
-        grid = with_zeros(name, grid, times, wanted, as_totals)
+    if listed:
+        held = with_rows(listed, times, wanted, settings)
+        grid = with_zeros(name, grid, held, times, wanted, as_totals)
     if as_totals:
-        grid = as_counts(name, grid, times, wanted, dated)
-    return grid._replace(values=grid.values[inside[used]])
+        grid = as_counts(name, grid, times, inside, wanted, dated)
+    return grid._replace(values=grid.values[inside])
 
 
 def _columns(
@@ -105,7 +108,13 @@ def _read_one(table: Table, settings: DataSettings, wanted: Mapping[str, Wanted]
         rules = "that without, since and until leave" if len(whole) else "with a time"
         raise InputError(table.name, f"has no rows {rules}.")
     parts = {name: parts_of(kept, one, settings, len(wanted) == 1) for name, one in wanted.items()}
-    grids = {name: _observation(parts[name], times, name, wanted[name], settings) for name in parts}
+    grids = {}
+    for name, one in wanted.items():
+        listed = None
+        if name in settings.absent_as_zero:
+            rows = whole.matching(settings.model_copy(update={"without": {}}))
+            listed = parts_of(rows, one, settings, len(wanted) == 1)
+        grids[name] = _observation(parts[name], listed, times, name, one, settings)
 
     used = kept.leave_out(~settings.covers(kept.times, kept.dated), "outside since and until")
     notes = [note for grid in grids.values() for note in grid.notes]

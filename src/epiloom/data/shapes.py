@@ -33,6 +33,9 @@ class Part(NamedTuple):
     named: Mapping[str, int] = {}
     chosen_by: tuple[str, ...] = ()  # the column that names the observation, if one does
 
+    def keep(self, rows: np.ndarray) -> "Part":
+        return self._replace(table=self.table.keep(rows))
+
 
 def _rows_that_name(table: TimedTable, column: str) -> tuple[TimedTable, tuple[str, ...]]:
     """In a table with a row for each variable, those of this one."""

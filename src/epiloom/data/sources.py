@@ -4,13 +4,15 @@ import csv
 import io
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from epiloom.data.cells import as_text, folded
 from epiloom.data.files import read_bytes, read_text
@@ -52,7 +54,9 @@ def _from_frame(name: str, frame: pd.DataFrame) -> Table:
     frame = frame.reset_index(named) if named else frame
     levels = (x if isinstance(x, tuple) else [x] for x in frame.columns)
     header = [" ".join(map(as_text, x)).strip() for x in levels]
-    cells = frame.astype(object).to_numpy()
+    cells = frame.astype(object).to_numpy(copy=True)
+    for column in np.flatnonzero(frame.dtypes == np.dtype(object)):
+        cells[:, column] = [x if isinstance(x, Hashable) else str(x) for x in cells[:, column]]
     return Table(name=name, header=header, cells=cells, row_names=frame.index.to_numpy())
 
 
@@ -66,7 +70,15 @@ def _read_as(path: Path, kind: str) -> Iterator[io.BytesIO]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(str(path), f"cannot be read as {kind}: {error}") from None
+        raise InputError(
+            str(path), f"cannot be read as {kind} ({error}). Open it, and save it as CSV."
+        ) from None
+
+
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    return table.drop_columns(
+        [x.name for x in table.schema if pa.types.is_nested(x.type)]
+    ).to_pandas()
 
 
 def _parquet(path: Path) -> Sheets:
@@ -75,7 +87,15 @@ def _parquet(path: Path) -> Sheets:
     with _read_as(path, "Parquet") as data:
         about = (file := pq.ParquetFile(data)).metadata
         _require_few_cells(path, about.num_rows * about.num_columns)
-        return {"": file.read().to_pandas()}
+        return {"": _from_arrow(file.read())}
+
+
+def _fill_down(rows: list[list[Any]], merges: Iterable[tuple[tuple[int, int], ...]]) -> None:
+    """A merged label or date is that of each of its rows. A merged count must not be repeated."""
+    for (top, column), (bottom, _) in merges:
+        for row in rows[top + 1 : bottom + 1]:
+            if column < len(row) and not isinstance(rows[top][column], int | float):
+                row[column] = rows[top][column]
 
 
 def _workbook(path: Path) -> Sheets:
@@ -85,9 +105,11 @@ def _workbook(path: Path) -> Sheets:
     with _read_as(path, "a workbook") as data:
         book = CalamineWorkbook.from_filelike(data)
         for about in (x for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible):
-            sheet = book.get_sheet_by_name(about.name)
+            has_merges = path.suffix.lower() != ".ods"
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=has_merges)
             _require_few_cells(path, sheet.total_height * sheet.total_width)
             rows: list[Any] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            _fill_down(rows, sheet.merged_cell_ranges if has_merges else [])
             sheets[about.name] = [
                 Line(number, [x.value if isinstance(x, CellError) else x for x in row])
                 for number, row in enumerate(rows, 1)
@@ -189,7 +211,7 @@ def read_table(
     if isinstance(source, Table):
         return replace(source, **stated)
     if is_frame(source):
-        frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame.from_arrow(source)
+        frame = source if isinstance(source, pd.DataFrame) else _from_arrow(pa.table(source))
         return replace(_from_frame("the data", frame), **stated)
     if not isinstance(source, str | os.PathLike):
         problem = f"Pass a path or a pandas or Polars DataFrame, and not a {type(source).__name__}."

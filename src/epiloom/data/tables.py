@@ -54,10 +54,10 @@ class Table:
         """Without some rows, and with a note of that."""
         if not rows.any():
             return self
-        few = f" ({listing(self.row_names[rows])})" if rows.sum() <= 5 else ""
-        return self.keep(~rows).noting(
-            f"Left out {counted(int(rows.sum()), self.row_word)}{few}: {reason}."
-        )
+        names = pd.unique(self.row_names[rows])
+        few = f" ({listing(names)})" if len(names) <= 5 else ""
+        note = f"Left out {counted(len(names), self.row_word)}{few}: {reason}."
+        return self.keep(~rows).noting(note)
 
     def advice(self, setting: str, otherwise: str) -> str:
         """What to do about an ambiguity."""
@@ -131,7 +131,12 @@ class Table:
         others = map(marks_of, set(_marked(self.cells[:_ROWS_OF_EVIDENCE].ravel())))
         likely = {marks[0] for marks in others if len(marks) == 1}
         cells = self.text(column)[~self.blanks(column)]
-        if self.separator == "," or (self.separator != ";" and all("." in x for x in cells)):
+        all_have_points = all("." in x for x in cells)
+        # Fractions that are all 0, or that end in 0 beside whole numbers, may be thousands.
+        is_round = all(x.endswith(".000") for x in unclear) or (
+            not all_have_points and any("." in x and x.endswith("0") for x in unclear)
+        )
+        if not is_round and (self.separator == "," or (self.separator != ";" and all_have_points)):
             likely.add(".")
         if len(likely) != 1:
             readings = (f"{as_number(unclear[0], mark):g}" for mark in ".,")
@@ -150,9 +155,18 @@ class Table:
         self.refuse(column, bad[codes], f"which is not a plain number. {advice}")
         return values[codes]
 
+    def _require_filled_down(self, column: str) -> None:
+        """A pivot table gives each label once, above rows that are blank."""
+        labels = (cells := self.text(column))[cells != ""]
+        if 0 < len(set(labels)) == len(labels) <= len(self) / 2 and cells[0]:
+            problem = "which may stand for the label above it. Fill the labels down."
+            self.refuse(column, cells == "", problem)
+
     def matching(self, settings: TableSettings) -> Self:
         """The rows that `where` keeps and `without` does not leave out."""
         table = self
+        for name in [*settings.without, *settings.where]:
+            self._require_filled_down(settings.name_in_file(name))
         for name, unwanted in settings.without.items():
             found = table.among(settings.name_in_file(name), unwanted) >= 0
             table = table.leave_out(found, f"{name} is {listing(map(repr, unwanted))}")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from epiloom.data.cells import as_text, folded, marks_of
+from epiloom.data.cells import as_text, folded, marks_of, names_a_total
 from epiloom.data.dates import is_date, require_times, times_in
 from epiloom.data.settings import DataSettings
 from epiloom.data.tables import Table
@@ -16,7 +16,6 @@ from epiloom.errors import InputError, listing
 TIME_COLUMNS = ("date", "day", "time")
 UNDER_THE_DATES = "the value"  # the column that a header of dates is turned into
 _LIKE_A_TIME = re.compile(r"\bdate\b|week\b|weekending")
-_TOTAL = re.compile(r"\b(totale?s?|sum|summe|gesamt|overall|all)\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +40,13 @@ def _year_and_week(table: Table) -> list[str]:
         [x for x in table.header if re.search(word, folded(x))] for word in (r"year\b", r"week\b")
     )
     if len(years) == len(weeks) == 1 and years != weeks:
-        return years + weeks * bool(np.median(list(map(len, table.text(weeks[0])))) < 6)
+        has_year = [bool(re.search(r"\d{4}", x)) for x in table.text(weeks[0])]
+        return years + weeks if np.mean(has_year) < 0.5 else []
     return []
+
+
+def _holds_dates(table: Table, column: str) -> bool:
+    return is_date(table.text(column)[len(table) // 2])
 
 
 def time_columns(table: Table, settings: DataSettings) -> Sequence[str]:
@@ -51,12 +55,20 @@ def time_columns(table: Table, settings: DataSettings) -> Sequence[str]:
         return list(map(settings.name_in_file, settings.time))
     if renamed := [settings.columns[name] for name in TIME_COLUMNS if name in settings.columns]:
         return renamed[:1]
-    for names in (["date"], ["year", "month", "day"], ["day"], ["time"]):
+    for names in (["date"], ["year", "month", "day"]):
         if all(map(table.positions, names)):
             return names
-    if len(pair := _year_and_week(table)) == 2:
-        return pair
     alike = [name for name in table.header if _LIKE_A_TIME.search(folded(name))]
+    plain = [name for name in ("day", "time") if table.positions(name)]
+    if plain and not _holds_dates(table, plain[0]):
+        # Beside dates or months, a day may be that of the month or the week.
+        dated = [name for name in alike if _holds_dates(table, name)]
+        if dated or table.positions("month"):
+            return dated if len(dated) == 1 else []
+    if plain:
+        return plain[:1]
+    if pair := _year_and_week(table):
+        return pair
     return alike if len(alike) == 1 else []
 
 
@@ -64,8 +76,8 @@ def _turned(table: Table) -> Table:
     """With a row for each date of the header."""
     dates = np.array(list(map(is_date, table.header)), bool)
     if dates.sum() < 2:
-        problem = f"has no column named date, day or time. Its columns are {listing(table.header)}."
-        advice = table.advice('time = "NAME"', "Rename the right one.")
+        problem = f"does not show which column is the time, among {listing(table.header)}."
+        advice = table.advice('time = "NAME"', "Name the right one date.")
         raise InputError(table.name, f"{problem} {advice}")
     header, each = np.array(table.header, object), dates.sum()
     columns = np.tile(header[dates], len(table)), table.cells[:, dates].ravel()
@@ -89,7 +101,17 @@ def _is_remark(time: str, cells: Sequence[Any]) -> bool:
     """Whether a row without a time is one of units, a footnote, another header or a total."""
     if not any(marks_of(cell) for cell in cells if as_text(cell) != time):
         return True
-    return not re.search(r"\d", time) and any(_TOTAL.search(folded(as_text(x))) for x in cells)
+    if re.search(r"\d", time):
+        return names_a_total(time)
+    return time.lower().startswith("all") or any(names_a_total(as_text(x)) for x in cells)
+
+
+def _require_one_table(table: Table, column: str) -> None:
+    """A header may come again, as at the top of a page, but not with other names."""
+    for row in np.flatnonzero(table.among(column, [column]) == 0):
+        if [folded(as_text(x)) for x in table.cells[row]] != list(map(folded, table.header)):
+            problem = "begins another table. Move that to a file or a sheet of its own."
+            raise InputError(table.place(int(row)), problem)
 
 
 def timed(table: Table, settings: DataSettings) -> TimedTable:
@@ -107,6 +129,7 @@ def timed(table: Table, settings: DataSettings) -> TimedTable:
     times, dated, meaning = times_in(table, column)
     about = {"time_column": column, "time_meaning": meaning, "time_sources": columns}
     table = TimedTable(**vars(table), times=times, dated=dated, **about)  # type: ignore[arg-type]
-    remarks = np.isnan(times) & ~np.isnan(times).all()
+    if (remarks := np.isnan(times) & ~np.isnan(times).all()).any():
+        _require_one_table(table, column)
     remarks[remarks] = list(map(_is_remark, table.text(column)[remarks], table.cells[remarks]))
     return table.leave_out(remarks, "units, notes or totals, with no time")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from epiloom.data.clock import TOLERANCE, Clock, as_days, off_grid, require_few_steps
-from epiloom.data.grids import Grid
+from epiloom.data.grids import Grid, has_values
 from epiloom.data.shapes import Wanted
 from epiloom.errors import InputError, counted, listing
 
@@ -28,66 +28,84 @@ def every_time(name: str, times: np.ndarray, wanted: Wanted) -> np.ndarray:
     return np.union1d(times, all_times[nearest > all_times + TOLERANCE])
 
 
-def with_zeros(name: str, grid: Grid, times: np.ndarray, wanted: Wanted, as_totals: bool) -> Grid:
-    """With 0 for each absent row or, for running totals, with no change."""
-    rows = grid.held.reshape(len(times), -1)
-    given = times[~np.isnan(grid.values).reshape(rows.shape).all(axis=1)]
-    in_step = ~off_grid(times - [*given, *times][0], wanted.period or TOLERANCE)  # type: ignore[arg-type]
-    absent = ~rows & in_step[:, None]
-    values = np.vstack([np.zeros(rows.shape[1]), grid.values.reshape(rows.shape)])
-    last = np.maximum.accumulate(rows * np.arange(1, len(times) + 1)[:, None]) * as_totals
-    values = np.where(absent, np.take_along_axis(values, last, axis=0), values[1:])
-    note = f"Took {counted(int(absent.sum()), 'absent row')} of {name} as a count of 0."
-    return Grid(values.reshape(grid.values.shape), grid.held, [*grid.notes, note])
+def with_zeros(
+    name: str, grid: Grid, held: np.ndarray, times: np.ndarray, wanted: Wanted, as_totals: bool
+) -> Grid:
+    """With 0 wherever no row is `held` or, for running totals, with no change since the last."""
+    values, held = grid.values.reshape(len(times), -1), held.reshape(len(times), -1)
+    absent, fill = ~held, np.zeros_like(values)
+    if isinstance(wanted.period, float):
+        absent[off_grid(times - times[has_values(values).argmax()], wanted.period)] = False
+    if as_totals:
+        last = np.maximum.accumulate(np.where(held, np.arange(len(times))[:, None], -1))
+        fill = np.where(last < 0, 0, np.take_along_axis(values, last, axis=0))
+    meaning = "no change in a total that starts at 0" if as_totals else "a count of 0"
+    note = f"Took {counted(int(absent.sum()), 'absent row')} of {name} as {meaning}."
+    return Grid(np.where(absent, fill, values).reshape(grid.values.shape), [*grid.notes, note])
 
 
 def _since_previous(
-    name: str, totals: np.ndarray, times: np.ndarray, wanted: Wanted, dated: bool
+    name: str,
+    totals: np.ndarray,
+    times: np.ndarray,
+    inside: np.ndarray,
+    wanted: Wanted,
+    dated: bool,
 ) -> np.ndarray:
     place, clock = f"data.cumulative, {name}", Clock.of_data(dated)
-    earlier = pd.DataFrame(totals).ffill().shift().to_numpy()
-    for time in times[(totals < earlier).any(axis=1)][:1]:
-        raise InputError(place, f"the total falls at {clock.name(time)}. Correct it, or blank it.")
     start = None if wanted.start is None else as_days("start", wanted.start, dated)
     if np.isnan(totals[times == start]).any() or start not in times:
         problem = "the first count covers the time since start, which must be the time of a total."
         raise InputError(place, f"{problem} Set it so.")
-    return totals - earlier
+    totals = np.where((inside | (times == start))[:, None], totals, np.nan)
+    counts = totals - pd.DataFrame(totals).ffill().shift().to_numpy()
+    if (falls := times[(counts < 0).any(axis=1)]).size:
+        problem = f"the total falls at {clock.name(falls[0])}. Correct it, or blank it."
+        raise InputError(place, problem)
+    return counts
 
 
-def _by_period(
-    totals: np.ndarray, times: np.ndarray, period: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The counts, and where one rests on a total that may be wrong."""
+def _mistaken(totals: np.ndarray) -> np.ndarray:
+    """Of one series with no blanks: the rises that are falls, or that one shows to be mistakes."""
+    rises = np.diff(totals, prepend=totals[:1])
+    mistaken = rises < 0
+    for fall in np.flatnonzero(mistaken):
+        # A spike: one rise as large as the fall last took the total above where it falls to.
+        (below,) = np.nonzero(totals[:fall] <= totals[fall])
+        if below.size and rises[below[-1] + 1] >= -rises[fall]:
+            mistaken[below[-1] + 1] = True
+        # A dip: one rise as large as the fall first takes it back.
+        (back,) = np.nonzero(totals[fall:] >= totals[fall - 1])
+        if back.size and rises[fall + back[0]] >= -rises[fall]:
+            mistaken[fall : fall + back[0] + 1] = True
+    return mistaken
 
-    def shifted(values: np.ndarray, days: float) -> np.ndarray:
-        rows = np.minimum(np.searchsorted(times, times + days - TOLERANCE), len(times) - 1)
-        return np.where(
-            (abs(times[rows] - times - days) < TOLERANCE)[:, None], values[rows], np.nan
-        )
 
-    counts = totals - shifted(totals, -period)
-    # A rise that makes up for the fall beside it may only undo, or be, a mistaken total.
-    beside = (shifted(counts, days) for days in (-period, period))
-    return counts, (counts < 0) | np.any([(x < 0) & (counts + x >= 0) for x in beside], axis=0)
+def _by_period(totals: np.ndarray, times: np.ndarray, period: float) -> np.ndarray:
+    earlier = np.searchsorted(times, times - period - TOLERANCE)
+    has_earlier = abs(times - period - times[earlier]) < TOLERANCE
+    return np.where(has_earlier[:, None], totals - totals[earlier], np.nan)
 
 
-def as_counts(name: str, grid: Grid, times: np.ndarray, wanted: Wanted, dated: bool) -> Grid:
-    """The rises of running totals."""
+def as_counts(
+    name: str, grid: Grid, times: np.ndarray, inside: np.ndarray, wanted: Wanted, dated: bool
+) -> Grid:
+    """The rises of running totals, of which those `inside` will be used."""
     totals = grid.values.reshape(len(times), -1)
-    notes = [f"{name} is the rise of a running total, so its first total gives no count."]
+    notes = [f"{name} is the rise of a running total, so the first time gives no count."]
     if wanted.period == "since_previous":
-        counts = _since_previous(name, totals, times, wanted, dated)
+        counts = _since_previous(name, totals, times, inside, wanted, dated)
     else:
-        counts, unsure = _by_period(totals, times, _period(name, times, wanted))
-        if unsure.any():
-            falls = map(Clock.of_data(dated).name, times[(counts < 0).any(axis=1)])
-            left_out = counted(int(unsure.sum()), "count")
-            notes.append(
-                f"Left out {left_out} at or beside a fall in that total: {listing(falls)}."
-            )
+        counts = _by_period(totals, times, _period(name, times, wanted))
+        unsure = counts < 0
+        for level, known in enumerate(~np.isnan(totals.T)):
+            unsure[known, level] |= _mistaken(totals[known, level])
         counts[unsure] = np.nan
-    return Grid(counts.reshape(grid.values.shape), grid.held, [*grid.notes, *notes])
+        if (rows := inside & unsure.any(axis=1)).any():
+            left_out = counted(int(unsure[inside].sum()), "count")
+            when = listing(map(Clock.of_data(dated).name, times[rows]))
+            notes.append(f"Left out {left_out} at or about a fall in that total: {when}.")
+    return Grid(counts.reshape(grid.values.shape), [*grid.notes, *notes])
 
 
 def looks_cumulative(values: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from epiloom.data.series import has_values
+from epiloom.data.grids import has_values
 from epiloom.data.timeline import Timeline
 from epiloom.data.vintages import Release
 from epiloom.dynamics import wiring

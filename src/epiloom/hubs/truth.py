@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from epiloom.data.cells import positions_among
 from epiloom.data.clock import TOLERANCE, days_in
 from epiloom.data.dates import read_times
 from epiloom.data.releases import AS_OF
@@ -146,6 +147,13 @@ def _for_target(settings: DataSettings, target: str) -> DataSettings:
     return settings.model_copy(update={**keys, **own, "blank": blank, "columns": columns})
 
 
+def _spelt_as(labels: Sequence[str], cells: np.ndarray) -> tuple[str, ...]:
+    """The truth's own labels, but as the forecasts spell those that they have."""
+    own = sorted(set(cells) - {""})
+    found = zip(own, positions_among(labels, own), strict=True)
+    return tuple(dict.fromkeys(text if at < 0 else labels[at] for text, at in found))
+
+
 def read_truth(table: Table, forecasts: pd.DataFrame, settings: DataSettings) -> Truth:
     """For the targets of some forecasts, by whichever further columns those have."""
     if not time_columns(table, settings) and table.positions(END):
@@ -163,9 +171,7 @@ def read_truth(table: Table, forecasts: pd.DataFrame, settings: DataSettings) ->
         held = {
             k: labels[k] for k, x in names.items() if len(labels[k]) == 1 and not own.positions(x)
         }
-        levels = {
-            k: tuple(sorted(set(own.text(x)) - {""})) for k, x in names.items() if k not in held
-        }
+        levels = {k: _spelt_as(labels[k], own.text(x)) for k, x in names.items() if k not in held}
         own = _newest(own, [table.time_column, *(names[k] for k in levels)])
         series = read_series(
             own, _for_target(settings, target), {target: Wanted(column, levels, "real")}

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from epiloom.data.files import as_path
 from epiloom.data.sources import Source, read_table
 from epiloom.data.tables import Table
 from epiloom.errors import InputError, listing, require_known, unknown
@@ -189,7 +190,7 @@ def _require_types(path: Path, tasks: Tasks) -> None:
 
 def validate(forecast: Source, tasks: str | os.PathLike[str]) -> None:
     """Refuse a file or a frame of one round, if it breaks a rule of a hub's `tasks.json`."""
-    rules, table = read_tasks(Path(tasks)), read_table(forecast)
+    rules, table = read_tasks(as_path("tasks", tasks)), read_table(forecast)
     if not isinstance(forecast, str | os.PathLike):
         return require_valid(table, rules)
     if not (name := FILE_NAME.fullmatch((path := Path(forecast)).name)):

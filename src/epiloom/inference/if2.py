@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import logsumexp
 
-from epiloom.data.series import has_values
+from epiloom.data.grids import has_values
 from epiloom.errors import counted
 from epiloom.filtering.engine import Turn
 from epiloom.filtering.particle import Bootstrap, Cloud

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from epiloom.errors import InputError, require_known
+from epiloom.errors import InputError, require_known, unknown
 from epiloom.methods import METHODS, Chains
 from epiloom.model.descriptions import NAMING
 
@@ -25,7 +25,7 @@ def _names(description: Any, table: str) -> list[str]:
 
 def path_of(description: Mapping[str, Any], name: str, place: str) -> list[str]:
     """The keys that lead to what a name of `set` stands for."""
-    first, *rest = name.split(".")
+    first, *rest = str(name).split(".")
     parameters = _names(description, "parameters")
     tables = {x: kind for kind in _SWAPPED for x in _names(description, kind)}
     if first in parameters and not (rest and first in TABLES):
@@ -37,7 +37,10 @@ def path_of(description: Mapping[str, Any], name: str, place: str) -> list[str]:
     keys = [*parameters, *tables, *_SINGLE_KEYS, *TABLES]
     require_known(place, "parameter or key", [first], keys)
     if first in _NAMED_TABLES:  # a misspelt name would add a part that nothing reads
-        require_known(place, f"name among the {first}", rest[:1], _names(description, first))
+        names = _names(description, first)
+        if rest and rest[0] not in names:
+            error = unknown(place, f"name among the {first}", rest[0], names)
+            raise InputError(place, f"{error.problem} To add one, state it in the model.")
     return [first, *rest]
 
 
@@ -67,6 +70,8 @@ def _still_meant(stated: Mapping[str, Any], method: Any, default: str) -> dict[s
 
 def with_changes(description: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `description` in which each name in `changes` has its new value."""
+    if not isinstance(changes, Mapping):
+        raise InputError("changes", f'should be like {{"beta": 0.3}}, but are {changes!r:.60}.')
     for table, default in (("filter", "particle"), ("fit", "auto")):
         method, stated = changes.get(f"{table}.method"), description.get(table)
         if method and isinstance(stated, Mapping) and method != stated.get("method", default):

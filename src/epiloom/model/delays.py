@@ -59,7 +59,9 @@ def require_room_for_delays(scope: Scope, values: str) -> None:
     for gauge in _varying(scope.structure):
         if gauge.daily and (left := still_waiting(scope, gauge)[-1].max()) > _MOST_LEFT:
             problem = f"leaves {left:.0%} of events unreported after {gauge.daily.longest} days"
-            raise InputError(gauge.daily.place, f"at {values} it {problem}. Raise its longest.")
+            has_room = gauge.daily.longest < LONGEST_DELAY
+            advice = "Raise its longest." if has_room else "Use an Erlang delay."
+            raise InputError(gauge.daily.place, f"at {values} it {problem}. {advice}")
 
 
 def with_longest_delays(structure: Structure, cases: Sequence[Mapping[str, Any]]) -> Structure:
@@ -71,7 +73,8 @@ def with_longest_delays(structure: Structure, cases: Sequence[Mapping[str, Any]]
         whole = replace(gauge, daily=replace(gauge.daily, longest=LONGEST_DELAY))
         waiting = [still_waiting(Scope(structure, x, {}, guard=unguarded), whole) for x in cases]
         days = max((x.reshape(len(x), -1) > _NEGLIGIBLE).any(axis=1).sum() for x in waiting)
-        return replace(gauge, daily=replace(gauge.daily, longest=7 * (int(days) // 7 + 1)))
+        longest = min(7 * (int(days) // 7 + 1), LONGEST_DELAY)
+        return replace(gauge, daily=replace(gauge.daily, longest=longest))
 
     with np.errstate(all="ignore"):
         streams = [replace(x, gauges=tuple(map(sized, x.gauges))) for x in structure.streams]

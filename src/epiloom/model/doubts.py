@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from epiloom.data.cells import names_a_total
+
 if TYPE_CHECKING:
     from epiloom.model.model import Model
 
@@ -17,6 +19,12 @@ def doubts(model: "Model") -> Iterator[str]:
     for name in [*model.covariates, *model.seasons, *model.interventions]:
         if name in structure.unread:
             yield f"Nothing reads {name}, so it has no effect. Put it in a formula, or remove it."
+    for axis, stratum in model.strata.items():
+        if totals := [x for x in stratum.levels if names_a_total(x) and len(stratum.levels) > 1]:
+            yield (
+                f"The level {totals[0]!r} of {axis} looks like a total, but is modelled as people "
+                "of its own. Remove it: [forecast] totals adds one up."
+            )
     for stream in structure.streams:
         read = frozenset().union(*(quantity.reads for quantity in stream.of_noise))
         for name in (x.known_as for x in stream.gauges if x.known_as not in read):

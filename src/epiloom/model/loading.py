@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from epiloom.data.fields import PathField
-from epiloom.data.files import read_text
+from epiloom.data.files import as_path, read_text
 from epiloom.data.settings import TableSettings
 from epiloom.data.sources import read_table
 from epiloom.errors import InputError
@@ -144,7 +144,7 @@ def load(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None)
 
     Paths in the file are relative to the file, and those in `changes` to the working directory.
     """
-    path = Path(path)
+    path = as_path("model", path)
     try:
         parts = _parts(path, [])
         whole = with_variants_spelt_out(_whole(parts))

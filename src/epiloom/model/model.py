@@ -37,6 +37,8 @@ from epiloom.model.templates import written_out
 from epiloom.model.views import diagram, petri, text
 from epiloom.settings import FILTERS, Filter, ParticleFilter, Section, as_filter
 
+_TAKEN = "is there already, and would be lost. Change it with set."
+
 
 def _as_parameter(given: Any) -> Prior | Value:
     if isinstance(given, Mapping) and given.keys() & {"prior", "value", "mean", "sd"}:
@@ -123,6 +125,9 @@ class Model(Section):
     def model_post_init(self, context: Any) -> None:
         _ = self.resolved
 
+    def __str__(self) -> str:
+        return self.equations()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Model, **self.to_dict()), ()
 
@@ -193,8 +198,7 @@ class Model(Section):
         """A copy with a further part, which may bring a further axis."""
         description = self.to_dict()
         if name in description.get(key, ()) if name else key in description:
-            place = ".".join(filter(None, [key, name]))
-            raise InputError(place, "is there already, and would be lost. Change it with set.")
+            raise InputError(".".join(filter(None, [key, name])), _TAKEN)
         description = description if key == "stages" else pinned(description)
         description[key] = {**description.get(key, {}), name: part} if name else part
         return Model(**description)
@@ -221,9 +225,7 @@ class Model(Section):
     def with_flows(self, **flows: Any) -> "Model":
         """A copy with further flows."""
         for name in flows.keys() & self.flows.keys():
-            raise InputError(
-                f"flows.{name}", "is there already, and would be lost. Change it with set."
-            )
+            raise InputError(f"flows.{name}", _TAKEN)
         return self.model_copy(update={"flows": {**self.flows, **flows}})
 
     def join(self, other: "Model", rename: Mapping[str, str] | None = None) -> "Model":

@@ -104,6 +104,8 @@ def _check_settings(model: "Model") -> None:
         require_known(f"data.{key}", "observation", names := getattr(data, key), seen)
         if names and data.line_list:
             raise InputError(f"data.{key}", "does not go with a line list. Remove it.")
+    if data.line_list and "duplicates" in data.stated:
+        raise InputError("data.duplicates", "does not go with a line list, whose rows all count.")
     for name in data.cumulative:
         if all(signal.occupancy for signal in seen[name].all_signals.values()):
             raise InputError("data.cumulative", f"{name} counts no events. Let it count a flow.")

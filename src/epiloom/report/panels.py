@@ -90,9 +90,8 @@ def finish(
     if entries := dict(zip(labels, handles, strict=True)):
         place: Any = "outside upper right" if is_fitted else "upper right"
         figure.legend(entries.values(), entries, loc=place, ncols=4)
-    if words := [heading] * bool(heading) + [f"the first {MOST_PANELS} panels only"] * (
-        panels > MOST_PANELS
-    ):
+    cut = f"the first {MOST_PANELS} panels only" if panels > MOST_PANELS else ""
+    if words := list(filter(None, [heading, cut])):
         figure.suptitle(
             ": ".join(words), x=0.02, y=None if is_fitted else 1 - edge, ha="left", weight="bold"
         )

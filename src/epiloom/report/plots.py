@@ -61,7 +61,8 @@ def fans(
     assert main is not None
     shown = (one for one in _cells(main) if is_shown(*one))
     cells = list(itertools.islice(shown, MOST_PANELS + 1)) or [next(_cells(main))]
-    (figure, panels), is_one = panels_for(len(cells)), len(main) == 1
+    figure, panels = panels_for(len(cells))
+    heading = cells[0][0] if len(main) == 1 and cells[0][1] else ""  # the name that all share
     for panel, (name, cell) in zip(panels, cells, strict=False):
         if past is not None:
             _fan(panel, past[name].sel(cell), FIT, label)
@@ -71,10 +72,8 @@ def fans(
             seen = observed[name].sel(cell)
             panel.plot(seen["time"].values, seen.values, ".", color=INK, markersize=5, label="data")
             panel.set_ylim(bottom=None if (seen < 0).any() else 0)
-        panel.set_title(", ".join([name, *cell.values()][is_one and bool(cell) :]))
-    finish(
-        figure, len(cells), _is_dated(main), heading=cells[0][0] * (is_one and bool(cells[0][1]))
-    )
+        panel.set_title(", ".join(map(str, cell.values() if heading else [name, *cell.values()])))
+    finish(figure, len(cells), _is_dated(main), heading=heading)
     return figure
 
 

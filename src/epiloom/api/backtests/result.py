@@ -11,9 +11,9 @@ import pandas as pd
 from epiloom.api.backtests.jobs import DOUBTED, FAILED, Outcome, Problem
 from epiloom.api.backtests.plans import Plan, Planner
 from epiloom.api.inputs import Observed
-from epiloom.api.pages import answers
 from epiloom.api.result import Result
 from epiloom.api.score_result import Scores
+from epiloom.data.clock import when
 from epiloom.data.releases import AS_OF
 from epiloom.data.settings import DataSettings
 from epiloom.errors import counted
@@ -96,8 +96,7 @@ class Backtest(Result):
             for time, place, _, message in rows.head(1).itertuples(index=False):
                 rounds = counted(rows[REFERENCE].nunique(), "round")
                 count = f"{counted(len(rows), thing)} in {rounds}"
-                when = answers.when(time)
-                where = ", ".join(filter(None, [when, place]))
+                where = ", ".join(filter(None, [when(time), place]))
                 found.append(f"The table of problems has {count}. For {where}: {message}")
         return (*found, *self.caveats)
 

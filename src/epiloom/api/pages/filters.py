@@ -34,6 +34,16 @@ def _parts(result: FilterResult, smoothing: Smoothing | None) -> Iterator[Part]:
     yield from parts.of_method(result.observed, result.ess, result.method.size, account)
 
 
+def _coverage(result: FilterResult) -> Iterator[str]:
+    if result.observed and not result.collapse:
+        seen, at = result.observed.dataset, result.predictions.sel
+        inside = (at(statistic="q0.025") <= seen) & (seen <= at(statistic="q0.975"))
+        hits, count = (
+            sum(int(x.sum()) for x in flags.values()) for flags in (inside, seen.notnull())
+        )
+        yield f"{hits:,} of {count:,} reports lay in the 95% interval that the earlier ones gave."
+
+
 def filter_page(result: FilterResult, smoothing: Smoothing | None) -> Page:
     answer = f"The log-likelihood is {result.log_likelihood:.2f}, at the model's stated values."
     if result.warnings:
@@ -42,4 +52,5 @@ def filter_page(result: FilterResult, smoothing: Smoothing | None) -> Page:
         verdict = "This filter passed its checks, and is exact up to Monte Carlo error."
     else:
         verdict = "This filter passed its checks, but is approximate."
-    return Page([answer], verdict, not result.warnings, result.warnings, _parts(result, smoothing))
+    answers = [*_coverage(result), answer]
+    return Page(answers, verdict, not result.warnings, result.warnings, _parts(result, smoothing))

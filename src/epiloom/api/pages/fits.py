@@ -132,5 +132,5 @@ def fit_page(fit: Fit | Mixture, ahead: Forecast | None = None) -> Page:
     else:
         found = list(answers.of_parameters(fit.parameters))
         found = found or ["No parameter has a prior, so only the hidden states were estimated."]
-    reasons = [*verdict.reasons, *[_UNTESTED] * bool(ahead)]
+    reasons = [*verdict.reasons, _UNTESTED] if ahead else verdict.reasons
     return Page(found, verdict.headline, verdict.trusted, reasons, _parts(fit, ahead))

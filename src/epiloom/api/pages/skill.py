@@ -1,15 +1,16 @@
 """The pages of backtests, scores and scenarios."""
 
+import itertools
 import json
 from collections.abc import Iterator
 
 import pandas as pd
 
 from epiloom.api.backtests.result import Backtest
-from epiloom.api.labels import in_all
-from epiloom.api.pages.answers import MOST_ANSWERS, chance, interval, when
+from epiloom.api.pages.answers import MOST_ANSWERS, chance, interval_of
 from epiloom.api.scenarios import BASELINE, Scenarios
 from epiloom.api.score_result import HEADLINE, Scores
+from epiloom.data.clock import when
 from epiloom.errors import counted
 from epiloom.report.page import Page, Part
 
@@ -21,13 +22,16 @@ _FEW_ROUNDS, _LEAST_COVERAGE = 8, 0.85
 
 
 def _skill(scores: Scores) -> Iterator[str]:
+    is_partial = scores.tasks["baseline_wis"].isna().any()
+    link = ". Where the baseline forecast too, it was" if is_partial else ", which is"
     for _, row in scores.summary().head(MOST_ANSWERS).iterrows():
         whose = "".join(f"{row[column]}: " for column in scores.apart)
         facts = [
-            f"{whose}{counted(int(row['tasks']), 'forecast')} had a mean WIS of {row['wis']:.4g}"
+            f"{whose}{counted(int(row['tasks']), 'forecast')} had a mean weighted interval "
+            f"score (WIS, where lower is better) of {row['wis']:.4g}"
         ]
         if pd.notna(row["relative_wis"]):
-            facts.append(f", which is {row['relative_wis']:.2f} of the baseline's")
+            facts.append(f"{link} {row['relative_wis']:.2f} of the baseline's")
         if pd.notna(row["relative_wis_log"]):
             facts.append(f", or {row['relative_wis_log']:.2f} on the log scale")
         if pd.notna(row["coverage_95"]):
@@ -36,9 +40,10 @@ def _skill(scores: Scores) -> Iterator[str]:
 
 
 def _verdict(scores: Scores) -> tuple[str, bool | None]:
-    summary, rounds = scores.summary(), scores.tasks["reference_date"].nunique()
+    summary, compared = scores.summary(), scores.tasks.dropna(subset="baseline_wis")
+    rounds = (compared if len(compared) else scores.tasks)["reference_date"].nunique()
     if rounds < _FEW_ROUNDS:
-        return f"With only {counted(rounds, 'round')}, these scores may be luck.", None
+        return f"With only {counted(rounds, 'scored round')}, these scores may be luck.", None
     some = "Some of these" if len(summary) > 1 else "These"
     if (summary["coverage_95"] < _LEAST_COVERAGE).any():
         return f"{some} forecasts were too sure of themselves.", False
@@ -82,25 +87,23 @@ def backtest_page(result: Backtest) -> Page:
 
 
 def _effects(result: Scenarios) -> Iterator[str]:
-    observed = result.observed
-    differences = result.differences
-    names = [str(x) for x in differences if x in observed.summable or differences[x].ndim == 3]
-    for scenario in result.changes:
-        for name in names[:1]:
-            own = in_all(differences[name].sel(scenario=scenario, drop=True)).dropna("time")
-            is_flow = observed.timeline.streams[name].accumulates and name in observed.summable
-            own, end = own.sum("time") if is_flow else own.isel(time=-1), own["time"].values[-1]
-            yield (
-                f"{scenario} changes {name} {'up to' if is_flow else 'on'} {when(end)} by "
-                f"{interval(*own.quantile([0.025, 0.5, 0.975]).values)}. The chance of fewer than "
-                f"in the {BASELINE} is {chance(float((own < 0).mean()))}."
-            )
+    observed, differences = result.observed, result.differences
+    names = list(map(str, differences))[: max(1, MOST_ANSWERS // len(result.changes))]
+    for scenario, name in itertools.product(result.changes, names):
+        own = observed.overall(differences[name].sel(scenario=scenario)).dropna("time")
+        is_flow = observed.timeline.streams[name].accumulates and name in observed.summable
+        change = own.sum("time") if is_flow else own.isel(time=-1)
+        yield (
+            f"{scenario} changes {own.name} {'up to' if is_flow else 'on'} {when(own['time'][-1])} "
+            f"by {interval_of(change)}. The chance of fewer than in the {BASELINE} is "
+            f"{chance(float((change < 0).mean()))}."
+        )
 
 
 def scenarios_page(result: Scenarios) -> Page:
     def parts() -> Iterator[Part]:
         note = (
-            "Medians, with 50% and 95% intervals, of the sum over all levels. Each draw has the "
+            "Medians, with 50% and 95% intervals, of each observation. Each draw has the "
             "same random numbers in every scenario, so differences are narrower than forecasts."
         )
         yield Part("Forecasts and differences", note, result.plot())

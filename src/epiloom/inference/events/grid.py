@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from epiloom.data.series import has_values
+from epiloom.data.grids import has_values
 from epiloom.data.timeline import distinct, nearest
 from epiloom.distributions.named_network import Positions
 from epiloom.distributions.network import most_events, words_for
@@ -82,7 +82,7 @@ class Grid:
         """In continuous time, steps are short enough that times within them hardly matter."""
         schedule, start = self.target.prepared.schedule, self.start
         if self.has_times:
-            transitions = wiring.transitions_of(self.structure, False)
+            transitions = wiring.transitions_of(self.structure)
             days = schedule.steps.duration
             rates = transitions.rates(start.given["t"], start.given, start)
             wanted = 2 * float(fastest_exit(transitions, rates)) * days.sum()
