@@ -23,7 +23,7 @@ def test_help_does_not_wait_for_jax():
     arguments = [sys.executable, "-X", "importtime", "-m", "epiloom", "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert "forecast" in done.stdout
-    assert "jax" not in done.stderr
+    assert " jax" not in done.stderr
 
 
 def test_check_tells_how_the_model_and_data_were_read():

@@ -126,7 +126,8 @@ model = epiloom.Model(
 data = epiloom.simulate(model, 5)["cases"].sel(draw=0, time=slice(1, None)).to_dataframe()
 for method in ["ukf", "enkf", "block", epiloom.ParticleFilter(particles=20_000)]:
     result = epiloom.filter(model, data, method)
-    print(result.log_likelihood, hashlib.sha1(result.states["I"].values.tobytes()).hexdigest())
+    states = result.smoothed_states["I"].values
+    print(result.log_likelihood, hashlib.sha1(states.tobytes()).hexdigest())
 print(epiloom.fit(epiloom.load(sys.argv[2]), sys.argv[3]).posterior.to_array().values.std())
 """
 

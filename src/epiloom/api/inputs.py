@@ -99,8 +99,6 @@ class Observed:
                     f"covering {gap:g}, as the rows do. Say which is meant: give "
                     f'observations.{name} a period, in days or as "since_previous".'
                 )
-        if not any(given.any() for given in self.series.given.values()):
-            doubts.append("Every value of the data is blank, so they change nothing.")
         if stray := self._stray_time():
             doubts.append(f"The data have {stray}, far from all the rest. Check that row's year.")
         for name in (x for x in self.series.values if x not in self.model.data.cumulative):

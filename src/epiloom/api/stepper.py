@@ -15,12 +15,13 @@ from epiloom.errors import InputError
 from epiloom.filtering.choice import engine_for
 from epiloom.filtering.engine import Engine, Law, Normal, Sample, Turn, as_rows
 from epiloom.numerics.keys import child, seed_key
+from epiloom.numerics.loops import compile_loop
 from epiloom.numerics.threads import one_blas_thread
 from epiloom.settings import Filter, as_filter
 from epiloom.state_space import StateSpace, Tree
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(compile_loop, static_argnums=(0, 1))
 def _compiled(engine: Engine, verb: str, *arguments: Any) -> Any:
     return getattr(engine, verb)(*arguments)
 

@@ -14,7 +14,7 @@ from epiloom.dynamics.suitability import settled_filter
 from epiloom.errors import InputError
 from epiloom.filtering.choice import engine_for
 from epiloom.filtering.engine import Engine
-from epiloom.filtering.run import Problem
+from epiloom.filtering.problem import Problem
 from epiloom.model.model import Model
 from epiloom.numerics.batch import member
 from epiloom.numerics.keys import seed_key

@@ -10,6 +10,7 @@ from epiloom.cli.folder import writing
 from epiloom.cli.options import (
     OUT,
     Changes,
+    Device,
     Draws,
     Dynamics,
     Filter,
@@ -44,6 +45,7 @@ def scenarios(
     horizon: Horizon = None,
     draws: Draws = None,
     seed: Seed = 0,
+    device: Device = None,
     out: Folder = OUT,
     report: Report = True,
 ) -> None:
@@ -80,6 +82,7 @@ def backtest(
     dynamics: Dynamics = None,
     changes: Changes = None,
     seed: Seed = 0,
+    device: Device = None,
     out: Folder = OUT,
     report: Report = True,
 ) -> None:

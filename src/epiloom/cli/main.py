@@ -15,6 +15,7 @@ from epiloom.cli.options import (
     OUT,
     Changes,
     DataPath,
+    Device,
     Draws,
     Dynamics,
     Earlier,
@@ -104,6 +105,7 @@ def simulate(
     dynamics: Dynamics = None,
     changes: Changes = None,
     seed: Seed = 0,
+    device: Device = None,
     out: Folder = OUT,
 ) -> None:
     """Run a model at its stated values, or with draws from its priors."""
@@ -131,6 +133,7 @@ def filter(
     dynamics: Dynamics = None,
     changes: Changes = None,
     seed: Seed = 0,
+    device: Device = None,
     out: Folder = OUT,
     report: Report = True,
 ) -> None:
@@ -204,6 +207,7 @@ def fit(
     dynamics: Dynamics = None,
     changes: Changes = None,
     seed: Seed = 0,
+    device: Device = None,
     out: Folder = OUT,
     report: Report = True,
 ) -> None:
@@ -227,6 +231,7 @@ def forecast(
     dynamics: Dynamics = None,
     changes: Changes = None,
     seed: Seed = 0,
+    device: Device = None,
     out: Folder = OUT,
     report: Report = True,
 ) -> None:

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 import typer
 
 import epiloom
+from epiloom.cli.terminal import plain_messages
 from epiloom.errors import InputError
+from epiloom.jax_setup import use_device
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A TOML model file.")]
 DataPath = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, Excel, Parquet or R file.")]
@@ -35,6 +37,18 @@ Horizon = Annotated[
     int | None, typer.Option(help="Reporting periods ahead. [default: the model's, or 4]")
 ]
 Draws = Annotated[int | None, typer.Option(help="How many paths. [default: the model's, or 4000]")]
+
+
+def _use_device(name: str | None) -> None:
+    if name:
+        with plain_messages():
+            use_device(name)
+
+
+Device = Annotated[
+    str | None,
+    typer.Option(help="cpu or gpu. [default: a GPU if JAX finds one]", callback=_use_device),
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Folder = Annotated[Path, typer.Option("--out", help="The folder to write to.")]
 Report = Annotated[bool, typer.Option(help="Whether to write the HTML report.")]

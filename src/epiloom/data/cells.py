@@ -69,7 +69,7 @@ def positions_among(labels: Sequence[str], texts: Iterable[str]) -> list[int]:
 
 def as_number(cell: Any, decimal: str) -> float:
     """NaN unless it is a finite number, if text is written with this decimal mark."""
-    if isinstance(cell, str):
+    if isinstance(cell, str) and not cell.isdecimal():
         cell = as_text(cell).translate(_SIGNS)
         if _GROUPED[decimal].fullmatch(cell):
             cell = cell.translate(_UNGROUPED[decimal])

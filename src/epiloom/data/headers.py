@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,8 @@ from epiloom.errors import InputError, counted
 _SEARCHED = 60  # lines
 
 
-class Line(NamedTuple):
-    number: int
-    cells: Sequence[Any]
+Line = tuple[int, Sequence[Any]]
+"""Its number and its cells. Python's garbage collector passes over plain tuples of text."""
 
 
 def _is_a_value(cell: Any) -> bool:
@@ -27,7 +26,7 @@ def _is_a_value(cell: Any) -> bool:
 
 def _titles(lines: Sequence[Line]) -> int:
     """How many of the first lines are a phrase, or a key and a value, above a wider table."""
-    filled = [[i for i, x in enumerate(line.cells) if as_text(x)] for line in lines[:_SEARCHED]]
+    filled = [[i for i, x in enumerate(cells) if as_text(x)] for _, cells in lines[:_SEARCHED]]
     usual = statistics.median_high(own[-1] for own in filled)
     return next(row for row, own in enumerate(filled) if len(own) > 2 or own[-1] >= usual)
 
@@ -38,7 +37,7 @@ def _from(table: Table, lines: Sequence[Line], first: int) -> Table:
         table = table.noting(f"Left out {counted(first, table.row_word)} above the table.")
     (top, heads), lines = lines[first], lines[first:]
     width = len(heads)
-    for number, cells in (line for line in lines if len(line.cells) > width):
+    for number, cells in (line for line in lines if len(line[1]) > width):
         is_footnote = not any(map(_is_a_value, cells[:width]))
         if "".join(cells[width:]).strip() and not is_footnote:
             advice = table.advice("the right separator", "Correct it.")
@@ -47,13 +46,14 @@ def _from(table: Table, lines: Sequence[Line], first: int) -> Table:
                 f"has {len(cells)} cells, but line {top} has {width}. Put quotation marks around "
                 f"a cell that holds {table.separator!r}. If none does: {advice}",
             )
-    grid = np.array([[*cells[:width], *[""] * (width - len(cells))] for _, cells in lines], object)
+    blanks = ("",) * width
+    grid = np.array([x if len(x) == width else (*x, *blanks)[:width] for _, x in lines], object)
     used = [index for index in range(width) if any(map(as_text, grid[:, index]))]
     return replace(
         table,
         header=[f"column {index + 1}" for index in used],
         cells=grid if len(used) == width else grid[:, used],
-        row_names=np.array([line.number for line in lines]),
+        row_names=np.array([number for number, _ in lines]),
     )
 
 
@@ -70,7 +70,7 @@ def _spans_columns(upper: Sequence[str], lower: Sequence[str]) -> bool:
 
 def with_header(table: Table, lines: Sequence[Line], names: Collection[str]) -> Table:
     """The header is the first line with most of the folded `names`, or else the first of all."""
-    texts = ([as_text(cell) for cell in line.cells] for line in lines[:_SEARCHED])
+    texts = ([as_text(cell) for cell in cells] for _, cells in lines[:_SEARCHED])
     counts = [len({*map(folded, own)} & {*names}) for own in texts]
     # One name alone may be a cell of a long table, or a key among an export's details.
     first = counts.index(max(counts)) if max(counts) > 1 else _titles(lines)

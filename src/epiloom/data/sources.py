@@ -46,6 +46,15 @@ def _require_few_cells(name: object, count: int) -> None:
         raise InputError(str(name), f"{problem} Keep only the rows and columns that are needed.")
 
 
+def _cells_of(column: pd.Series) -> Any:
+    if column.dtype.kind == "M":  # a timestamp is slow to make and to hash
+        codes, times = pd.factorize(column, use_na_sentinel=False)
+        return np.array(list(map(as_text, times)), object)[codes]
+    if column.dtype == object:
+        return [x if isinstance(x, Hashable) else str(x) for x in column]
+    return column.to_numpy(object)
+
+
 def _from_frame(name: str, frame: pd.DataFrame) -> Table:
     _require_few_cells(name, frame.size)
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and not frame.index.name:
@@ -54,9 +63,9 @@ def _from_frame(name: str, frame: pd.DataFrame) -> Table:
     frame = frame.reset_index(named) if named else frame
     levels = (x if isinstance(x, tuple) else [x] for x in frame.columns)
     header = [" ".join(map(as_text, x)).strip() for x in levels]
-    cells = frame.astype(object).to_numpy(copy=True)
-    for column in np.flatnonzero(frame.dtypes == np.dtype(object)):
-        cells[:, column] = [x if isinstance(x, Hashable) else str(x) for x in cells[:, column]]
+    cells = np.empty(frame.shape, object)
+    for index, (_, column) in enumerate(frame.items()):
+        cells[:, index] = _cells_of(column)
     return Table(name=name, header=header, cells=cells, row_names=frame.index.to_numpy())
 
 
@@ -111,9 +120,9 @@ def _workbook(path: Path) -> Sheets:
             rows: list[Any] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
             _fill_down(rows, sheet.merged_cell_ranges if has_merges else [])
             sheets[about.name] = [
-                Line(number, [x.value if isinstance(x, CellError) else x for x in row])
+                (number, tuple(x.value if isinstance(x, CellError) else x for x in row))
                 for number, row in enumerate(rows, 1)
-                if any(map(as_text, row))
+                if any(x.strip() if isinstance(x, str) else True for x in row)
             ]
     return sheets
 
@@ -147,7 +156,7 @@ def _delimited(path: Path, separator: str | None) -> tuple[list[Line], str]:
     separator = separator or ","
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        return [Line(reader.line_num, row) for row in reader if "".join(row).strip()], separator
+        return [(reader.line_num, tuple(row)) for row in reader if "".join(row).strip()], separator
     except csv.Error as error:
         problem = f"is not part of a table ({error}). Look for a stray quotation mark up to here."
         raise InputError(f"{path}, line {reader.line_num}", problem) from None

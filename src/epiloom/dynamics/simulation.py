@@ -12,6 +12,7 @@ from epiloom.dynamics.prepare import Prepared
 from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import Progress, compile_loop, padded, require_room, spans
+from epiloom.numerics.threads import even_shares, side_by_side
 from epiloom.state_space import Fault, StateSpace, Tree, initial_states, particle_key
 
 
@@ -24,6 +25,9 @@ class _Plan(NamedTuple):
 
 
 class _Paths(NamedTuple):
+    """Some consecutive paths, which one core takes on."""
+
+    numbers: Array  # among all the paths
     steps_done: Array
     faulty: Array  # by path, in the last step
     states: Tree
@@ -43,16 +47,18 @@ def _run(space: StateSpace, plan: _Plan, paths: _Paths, stop: int) -> _Paths:
         index = paths.steps_done
 
         def move(path: Array) -> Tree:
-            key, step = particle_key(plan.key, index, path), member(plan.steps, index)
+            key, step = (
+                particle_key(plan.key, index, paths.numbers[0] + path),
+                member(plan.steps, index),
+            )
             return space.advance(key, member(paths.states, path), plan.parameters, step)
 
         states = map_in_tiles(move, paths.states, space.scratch)
-        every = jnp.arange(len(paths.faulty))
-        record = jax.vmap(functools.partial(_record, space, plan, index))(every, states)
+        record = jax.vmap(functools.partial(_record, space, plan, index))(paths.numbers, states)
         records = jax.tree.map(
             lambda all_, new: all_.at[plan.slots[index]].set(new), paths.records, record
         )
-        return _Paths(index + 1, holds_nan((states, record)), states, records)
+        return _Paths(paths.numbers, index + 1, holds_nan((states, record)), states, records)
 
     return lax.while_loop(lambda p: (p.steps_done < stop) & ~p.faulty.any(), advance, paths)
 
@@ -79,22 +85,35 @@ def sample_paths(
     rows = len(schedule.rows)
     require_room("draws", rows * draws * width(shapes), "Ask for fewer draws or fewer rows.")
 
-    def beginning() -> _Paths:
-        first = states or initial_states(space, key, plan.parameters, draws)
-        records = {name: np.zeros((rows, draws, *leaf.shape)) for name, leaf in shapes.items()}
-        return _Paths(*jax.device_put((np.int64(0), np.zeros(draws, bool), first, records)))
+    states = jax.device_get(states or initial_states(space, key, plan.parameters, draws))
+    size = -(-draws // even_shares(states))
 
-    paths = beginning()
+    def beginning(first: int) -> _Paths:
+        own = min(first, draws - size) + np.arange(size)  # the last may overlap the one before
+        records = {name: np.zeros((rows, size, *leaf.shape)) for name, leaf in shapes.items()}
+        return jax.device_put(
+            _Paths(own, np.int64(0), np.zeros(size, bool), member(states, own), records)  # type: ignore[arg-type]
+        )
+
+    def fault_in(paths: _Paths) -> Fault:
+        index, path = int(paths.steps_done) - 1, int(paths.faulty.argmax())
+        before = _run(space, plan, beginning(int(paths.numbers[0])), index).states
+        arguments = member(before, path), plan.parameters, member(plan.steps, index)
+        return Fault(
+            index, space.explain(particle_key(key, index, paths.numbers[path]), *arguments)
+        )
+
+    shares = list(map(beginning, range(0, draws, size)))
     for _, stop in spans(len(schedule), progress):
-        paths = _run(space, plan, paths, stop)
-        if (faulty := np.asarray(paths.faulty)).any():
-            index, path = int(paths.steps_done) - 1, int(faulty.argmax())
-            before = member(_run(space, plan, beginning(), index).states, path)
-            arguments = (before, plan.parameters, member(plan.steps, index))
-            raise prepared.error(
-                Fault(index, space.explain(particle_key(key, index, path), *arguments))
-            )
-    results = {name: np.array(values) for name, values in paths.records.items()}
+        go_on = functools.partial(_run, space, plan, stop=stop)
+        shares = side_by_side(go_on, shares, fetch=jax.block_until_ready)
+        if faulty := [paths for paths in shares if np.asarray(paths.faulty).any()]:
+            raise prepared.error(fault_in(min(faulty, key=lambda paths: int(paths.steps_done))))
+    results = {name: np.empty((rows, draws, *leaf.shape)) for name, leaf in shapes.items()}
+    while shares:  # each is let go once it is copied
+        paths = jax.device_get(shares.pop())
+        for name, values in paths.records.items():
+            results[name][:, paths.numbers[0] : paths.numbers[-1] + 1] = values
     for name in reports.keys() & results.keys():
         results[name][~reports[name]] = np.nan
     return {name: values.swapaxes(0, 1) for name, values in results.items()}

@@ -4,6 +4,7 @@ Whole particles are advanced, so blocks still infect each other. Each block is t
 own observations and resampled on its own, which forgets how it was correlated with the others.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,7 +18,7 @@ from epiloom.errors import InputError
 from epiloom.filtering.engine import Sample, Smoothed, Turn, as_rows, is_observed
 from epiloom.filtering.members import Members, smooth_with_lag
 from epiloom.filtering.particle import advanced, first_faulty, first_particles, terms_of
-from epiloom.numerics.batch import holds_nan, member, width
+from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.resampling import relative_weights, running_total, systematic
 from epiloom.state_space import StateSpace, Tree, particle_key
@@ -44,7 +45,17 @@ class Blockwise:
         return Members.of(first_particles(self.space, key, parameters, self.count))
 
     def predict(self, belief: Members, turn: Turn) -> Members:
-        return Members.of(advanced(self.space, belief.filtered, jnp.arange(self.count), turn))
+        move = functools.partial(self.move, belief, None, turn)
+        return Members.of(map_in_tiles(move, belief.filtered, self.space.scratch))
+
+    def choose(self, belief: Members, turn: Turn) -> tuple[Members, None]:
+        return belief, None
+
+    def move(self, belief: Members, choice: None, turn: Turn, particle: Array) -> Tree:
+        return advanced(self.space, belief.filtered, particle, turn, particle)
+
+    def gather(self, belief: Members, moved: Tree, turn: Turn) -> Members:
+        return self.correct(Members.of(moved), turn)
 
     def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
         """Particles, with each block taken from its own parent."""

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -82,6 +82,24 @@ class Engine(Protocol):
 
     def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
         """The state at each of some ascending steps given later data too, in any order."""
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """A filter whose step is mostly work on each particle apart, which cores can share.
+
+    Its three methods in turn do what `predict` and `correct` do.
+    """
+
+    @property
+    def space(self) -> StateSpace: ...
+
+    def choose(self, belief: Belief, turn: Turn) -> tuple[Belief, Any]:
+        """The belief, whose first field has the particles to move, and which each new one takes."""
+
+    def move(self, belief: Belief, choice: Any, turn: Turn, particle: Array) -> Tree: ...
+
+    def gather(self, belief: Belief, moved: Tree, turn: Turn) -> Belief: ...
 
 
 def is_observed(seen: Tree) -> Array:

@@ -21,7 +21,7 @@ from epiloom.numerics import draws
 from epiloom.numerics.batch import map_in_tiles, member, width
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import require_room
-from epiloom.numerics.roots import whitened
+from epiloom.numerics.roots import cross_product, whitened
 from epiloom.numerics.stand_in import Key, root
 from epiloom.state_space import StateSpace, Tree, initial_key, particle_key
 
@@ -83,13 +83,20 @@ class Ensemble:
         return Members.of(self._valid(states, parameters))
 
     def predict(self, belief: Members, turn: Turn) -> Members:
-        def advance(index: Array) -> Tree:
-            key = at_random(particle_key(turn.key, turn.number, index))
-            state = member(belief.filtered, index)
-            return smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
-
-        states = map_in_tiles(advance, belief.filtered, self.space.scratch)
+        move = functools.partial(self.move, belief, None, turn)
+        states = map_in_tiles(move, belief.filtered, self.space.scratch)
         return Members.of(self._valid(states, turn.parameters))
+
+    def choose(self, belief: Members, turn: Turn) -> tuple[Members, None]:
+        return belief, None
+
+    def move(self, belief: Members, choice: None, turn: Turn, particle: Array) -> Tree:
+        key = at_random(particle_key(turn.key, turn.number, particle))
+        state = member(belief.filtered, particle)
+        return smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
+
+    def gather(self, belief: Members, moved: Tree, turn: Turn) -> Members:
+        return self.correct(Members.of(self._valid(moved, turn.parameters)), turn)
 
     def _shifted(self, states: Tree, linear: Callable[[Array], Array], parameters: Tree) -> Tree:
         """Members moved by a function of their deviations."""
@@ -144,9 +151,9 @@ class Ensemble:
         self, rows: Array, seen: Array, local: Array | None, turn: Turn, entries: slice
     ) -> Array:
         """That of some entries with the observation, from the deviations of both."""
-        total = rows.T @ seen
+        total = cross_product(rows, seen)
         if local is not None:
-            total -= turn.tuning.dropped(entries, seen.shape[1]) * (rows.T @ local)
+            total -= turn.tuning.dropped(entries, seen.shape[1]) * cross_product(rows, local)
         return total / (self.count - 1)
 
     def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:

@@ -18,6 +18,7 @@ from epiloom.filtering import gaussian
 from epiloom.filtering.engine import Normal, Turn
 from epiloom.filtering.sigma_points import continued, flat
 from epiloom.filtering.unscented import Unscented
+from epiloom.numerics.loops import compile_loop
 from epiloom.state_space import Tree
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
@@ -25,7 +26,7 @@ _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 _VALUES_AT_ONCE = 64
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compile_loop, static_argnums=0)
 def _of_state(engine: Unscented, law: Normal, turn: Turn, scores: Array) -> Tree:
     space, parameters, (mean, unravel) = engine.space, turn.parameters, ravel_pytree(law.mean)
 
@@ -62,7 +63,7 @@ def of_state(engine: Unscented, law: Normal, turn: Turn, levels: Sequence[float]
     return jax.tree.map(np.array, _of_state(engine, law, turn, scores))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compile_loop, static_argnums=0)
 def _of_observation(engine: Unscented, law: Normal, turn: Turn) -> tuple[Tree, Tree]:
     found, unravel = engine.expected(law, turn)[0], ravel_pytree(turn.seen)[1]
     return unravel(found.mean), unravel(jnp.diagonal(found.covariance) + found.noise)

@@ -51,15 +51,12 @@ def first_particles(space: StateSpace, key: Array, parameters: Tree, count: int)
     return initial_states(space, key, parameters, count)
 
 
-def advanced(space: StateSpace, particles: Tree, parents: Array, turn: Turn) -> Tree:
-    """Each new particle, one step on from its parent."""
-
-    def advance(particle: Array) -> Tree:
-        key = particle_key(turn.key, turn.number, particle)
-        state = member(particles, parents[particle])
-        return space.advance(key, state, turn.parameters, turn.step)
-
-    return map_in_tiles(advance, particles, space.scratch)
+def advanced(
+    space: StateSpace, particles: Tree, parent: Array, turn: Turn, particle: Array
+) -> Tree:
+    """A new particle, one step on from its parent."""
+    key = particle_key(turn.key, turn.number, particle)
+    return space.advance(key, member(particles, parent), turn.parameters, turn.step)
 
 
 def _terms(space: StateSpace, state: Tree, turn: Turn) -> Tree:
@@ -105,10 +102,11 @@ class Bootstrap:
             log_likelihood=jnp.zeros(()),
         )
 
-    def _select(self, cloud: Cloud, turn: Turn) -> tuple[Cloud, Array]:
+    def choose(self, cloud: Cloud, turn: Turn) -> tuple[Cloud, Array]:
         """The cloud with new weights and parents, and where each parent is among its particles."""
         key, own = child(turn.key, turn.number), jnp.arange(self.count, dtype=jnp.uint32)
         due = cloud.observed & (cloud.health <= turn.tuning * self.count)
+        due &= jnp.isfinite(cloud.log_likelihood)  # or else the cloud must stay, to show why
 
         def resampled() -> Array:
             return jnp.where(due, systematic(uniform(child(key, "resample")), cloud.reached), own)
@@ -123,29 +121,44 @@ class Bootstrap:
         return cloud._replace(particles=moved), own
 
     def predict(self, cloud: Cloud, turn: Turn) -> Cloud:
-        cloud, places = self._select(cloud, turn)
-        moved = advanced(self.space, cloud.particles, places, turn)
+        cloud, places = self.choose(cloud, turn)
+
+        def advance(particle: Array) -> Tree:
+            return advanced(self.space, cloud.particles, places[particle], turn, particle)
+
+        moved = map_in_tiles(advance, cloud.particles, self.space.scratch)
         return cloud._replace(particles=moved, observed=jnp.array(False))
 
-    def correct(self, cloud: Cloud, turn: Turn) -> Cloud:
-        """Weight the particles by an observation, unless all of it is missing."""
-        particles, log_weights = cloud.particles, cloud.log_weights
-        observed = is_observed(turn.seen)
+    def _log_weight(self, state: Tree, turn: Turn) -> Array:
+        """0 if all of the observation is missing, and NaN for a state that holds NaN."""
 
-        def log_density(state: Tree) -> Array:
+        def total() -> Array:
             terms = jax.tree.leaves(_terms(self.space, state, turn))
-            return functools.reduce(operator.add, map(jnp.sum, terms))
+            return functools.reduce(operator.add, map(jnp.sum, terms)).astype(float)
 
-        joint = lax.cond(
-            observed, lambda: log_weights + jax.vmap(log_density)(particles), lambda: log_weights
-        )
+        faulty = holds_nan(member(state, None))[0]
+        return jnp.where(faulty, jnp.nan, lax.cond(is_observed(turn.seen), total, lambda: 0.0))
+
+    def move(self, cloud: Cloud, places: Array, turn: Turn, particle: Array) -> tuple[Tree, Array]:
+        state = advanced(self.space, cloud.particles, places[particle], turn, particle)
+        return state, self._log_weight(state, turn)
+
+    def correct(self, cloud: Cloud, turn: Turn) -> Cloud:
+        weights = jax.vmap(self._log_weight, (0, None))(cloud.particles, turn)
+        return self.gather(cloud, (cloud.particles, weights), turn)
+
+    def gather(self, cloud: Cloud, moved: tuple[Tree, Array], turn: Turn) -> Cloud:
+        """The cloud of some particles, given what the observation adds to their log weights."""
+        log_weights, observed = cloud.log_weights, is_observed(turn.seen)
+        joint = log_weights + moved[1]
         top = joint.max()
         collapsed = top == -jnp.inf
         weights = relative_weights(joint, top)
         reached = running_total(weights)
         total = reached[-1]
-        log_likelihood = jnp.where(observed, top + jnp.log(total), 0.0)
+        log_likelihood = jnp.where(observed | jnp.isnan(total), top + jnp.log(total), 0.0)
         return cloud._replace(
+            particles=moved[0],
             log_weights=jnp.where(collapsed, log_weights, joint - log_likelihood),
             predicted_log_weights=log_weights,
             reached=reached,
@@ -153,7 +166,7 @@ class Bootstrap:
             health=jnp.where(
                 collapsed, 0.0, jnp.minimum(total**2 / (weights @ weights), self.count)
             ),
-            log_likelihood=jnp.where(holds_nan(particles).any(), jnp.nan, log_likelihood),
+            log_likelihood=log_likelihood,
         )
 
     def laws(self, cloud: Cloud) -> tuple[Sample, Sample]:
@@ -166,7 +179,7 @@ class Bootstrap:
 
     def culprit(self, before: Cloud, after: Cloud, turn: Turn) -> tuple[Array, Tree]:
         index = first_faulty(self.space, after.particles, turn)
-        chosen, places = jax.jit(self._select)(before, turn)
+        chosen, places = jax.jit(self.choose)(before, turn)
         return particle_key(turn.key, turn.number, index), member(chosen.particles, places[index])
 
     def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:

@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from epiloom.filtering.engine import Belief, Engine, Turn
+from epiloom.filtering import sharing
+from epiloom.filtering.engine import Belief, Divisible, Engine, Turn
+from epiloom.filtering.problem import Position, Problem
 from epiloom.numerics.batch import any_in_batch, member
-from epiloom.numerics.loops import Progress, compile_loop, padded, spans
+from epiloom.numerics.loops import Progress, compile_loop, spans
 from epiloom.numerics.threads import one_blas_thread
 from epiloom.state_space import Fault, Tree
 
@@ -19,28 +21,6 @@ BREAKDOWN = (
     "the filter's moments are no longer finite. Check the parameters and the sds of the latents, "
     "or use the particle filter."
 )
-
-
-class Problem(NamedTuple):
-    """The arrays of a whole run. `steps` and `observations` have a row for each step."""
-
-    key: Array
-    parameters: Tree
-    steps: Tree
-    observations: Tree
-    tuning: Tree
-    length: Any = None  # how many of those rows are steps, if the rest are padding
-
-    def padded(self, least: int = 32) -> "Problem":
-        """The same run, in arrays whose shapes it shares with others of about its length."""
-        length = np.int64(len(jax.tree.leaves(self.observations)[0]))
-        steps, observations = padded((self.steps, self.observations), least)
-        length = length if self.length is None else np.int64(self.length)
-        return self._replace(steps=steps, observations=observations, length=length)
-
-    def turn(self, index: Any) -> Turn:
-        step, seen = member((self.steps, self.observations), index)
-        return Turn(self.key, index, self.parameters, step, seen, self.tuning)
 
 
 Record = Callable[[Any, Belief, Turn], Tree]
@@ -51,17 +31,10 @@ def health_of(engine: Engine, belief: Belief, turn: Turn) -> Array:
     return belief.health
 
 
-class _Position(NamedTuple):
-    steps_done: Array
-    belief: Belief
-    log_likelihoods: Array  # by step
-    records: Tree
-
-
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def _begin(
     engine: Engine, problem: Problem, record: Record = health_of
-) -> tuple[Problem, _Position]:
+) -> tuple[Problem, Position]:
     """The first position, and the problem: this moves it to the device sooner than `device_put`."""
     belief = engine.begin(problem.key, problem.parameters)
     if belief[-1] is None:  # room for the account of an observation
@@ -70,30 +43,32 @@ def _begin(
     steps = len(jax.tree.leaves(problem.observations)[0])
     kept = jax.eval_shape(functools.partial(record, engine), belief, problem.turn(0))
     records = jax.tree.map(lambda x: jnp.zeros((steps, *x.shape), x.dtype), kept)
-    return problem, _Position(jnp.zeros((), int), belief, jnp.zeros(steps), records)
+    return problem, Position(jnp.zeros((), int), belief, jnp.zeros(steps), records)
 
 
 def _filtered(
-    engine: Engine, problem: Problem, position: _Position, stop: Any, record: Record = health_of
-) -> _Position:
+    engine: Engine, problem: Problem, position: Position, stop: Any, record: Record = health_of
+) -> Position:
     """Filter up to step `stop`, or until every run of a batch has collapsed or met a fault."""
 
-    def step(now: _Position) -> _Position:
-        index, turn = now.steps_done, problem.turn(now.steps_done)
+    def step(now: Position) -> Position:
+        turn = problem.turn(now.steps_done)
         belief = engine.correct(engine.predict(now.belief, turn), turn)
-        new = belief.log_likelihood, record(engine, belief, turn)
-        kept = jax.tree.map(
-            lambda x, y: x.at[index].set(y), (now.log_likelihoods, now.records), new
-        )
-        return _Position(index + 1, belief, *kept)
+        return now.after(belief, record(engine, belief, turn))
 
-    def unfinished(now: _Position) -> Array:
+    def unfinished(now: Position) -> Array:
         return (now.steps_done < stop) & any_in_batch(jnp.isfinite(now.belief.log_likelihood))
 
     return lax.while_loop(unfinished, step, position)
 
 
-_proceed = compile_loop(_filtered, static_argnums=0, donate_argnums=2)
+_in_one_call = compile_loop(_filtered, static_argnums=0, donate_argnums=2)
+
+
+def _proceed(engine: Engine, problem: Problem, position: Position, stop: int) -> Position:
+    if isinstance(engine, Divisible) and sharing.is_worthwhile(position.belief):
+        return sharing.filtered(engine, problem, position, stop)
+    return _in_one_call(engine, problem, position, stop)
 
 
 def swept(

@@ -20,9 +20,10 @@ from epiloom.filtering.engine import Normal, Smoothed, Turn
 from epiloom.filtering.gaussian import Prediction, smoothly
 from epiloom.filtering.sigma_points import Function, Transformed, transformed
 from epiloom.numerics import draws
+from epiloom.numerics.batch import stored
 from epiloom.numerics.keys import child
-from epiloom.numerics.loops import require_room
-from epiloom.numerics.roots import lower_root, root_of, whitened
+from epiloom.numerics.loops import compile_loop, require_room
+from epiloom.numerics.roots import cross_product, lower_root, root_of, whitened
 from epiloom.numerics.stand_in import Key, root
 from epiloom.state_space import StateSpace, Tree
 
@@ -67,11 +68,13 @@ class _Link(NamedTuple):
 _kept = jax.jit(gaussian.short_of_the_edge, static_argnums=0)
 
 
-@jax.jit
 def _link(belief: Gaussian) -> tuple[Array, Array, Array]:
-    back = whitened(belief.predicted.root, belief.slopes.T).T
+    back = stored(whitened(belief.predicted.root, belief.slopes.T).T)  # as in `cross_product`
     shift, gain = back @ belief.update.shift, back + back @ belief.update.narrowing
     return shift, gain, jnp.eye(len(back)) - back @ back.T
+
+
+_link_alone = compile_loop(_link)
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ class Unscented:
         both = self.through(measure, law, turn.parameters)
         (mean, noise), (centre, least) = jnp.split(both.mean, 2), jnp.split(both.centre, 2)
         deviations, noise = both.deviations[:, : len(mean)], jnp.maximum(noise, least / 2)
-        covariance = deviations.T @ deviations
+        covariance = cross_product(deviations, deviations)
         return Prediction(mean, covariance, noise, jnp.maximum(mean, centre)), deviations
 
     def _updated(self, law: Normal, turn: Turn) -> tuple[Normal, _Update]:
@@ -120,7 +123,7 @@ class Unscented:
         loadings = whitened(new.root, deviations.T)
         on_state = loadings[:, : len(state)]
         shift = new.z @ on_state
-        left = lower_root(jnp.eye(len(deviations), len(state)) - loadings.T @ on_state)
+        left = lower_root(jnp.eye(len(deviations), len(state)) - cross_product(loadings, on_state))
         moved = unravel(state + law.root @ shift)
         kept = gaussian.short_of_the_edge(self.space, law.mean, moved, turn.parameters)
         update = _Update(shift, left - jnp.eye(len(state)), new.terms, new.health, new.errors)
@@ -165,7 +168,7 @@ class Unscented:
         laws, links, rows = [], list[_Link](), set(steps.tolist())
         since = None  # the link across the steps since the last row
         for step, belief in enumerate(run.replay(range(steps[-1] + 1))):
-            link = _Link(*jax.device_get(_link(belief)))
+            link = _Link(*jax.device_get(_link_alone(belief)))
             since = since.then(link) if since else link
             if step in rows:
                 laws.append(jax.tree.map(np.array, belief.filtered))

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from epiloom.errors import InputError
 from epiloom.filtering.engine import Belief, Engine, Turn
 from epiloom.filtering.particle import Bootstrap
-from epiloom.filtering.run import Problem
+from epiloom.filtering.problem import Problem
 from epiloom.inference.charts import log_prior
 from epiloom.inference.climbing import heights_of
 from epiloom.inference.curvature import Normal

@@ -9,7 +9,8 @@ import numpy as np
 
 from epiloom.filtering import ancestry
 from epiloom.filtering.engine import Belief
-from epiloom.filtering.run import Problem, Run
+from epiloom.filtering.problem import Problem
+from epiloom.filtering.run import Run
 from epiloom.filtering.unscented import Unscented
 from epiloom.inference.likelihood import Likelihood
 from epiloom.inference.retracing import lanes_for, retrace

@@ -16,7 +16,8 @@ from epiloom.data.grids import has_values
 from epiloom.errors import counted
 from epiloom.filtering.engine import Turn
 from epiloom.filtering.particle import Bootstrap, Cloud
-from epiloom.filtering.run import Problem, Run, swept
+from epiloom.filtering.problem import Problem
+from epiloom.filtering.run import Run, swept
 from epiloom.inference.charts import Named
 from epiloom.inference.climbing import Climbed, heights_of
 from epiloom.inference.curvature import Heights, Normal, Peak, peak_of

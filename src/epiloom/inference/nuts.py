@@ -12,7 +12,8 @@ from numpyro.infer.util import ParamInfo
 from epiloom.dynamics.system import System
 from epiloom.errors import counted
 from epiloom.filtering.engine import Engine
-from epiloom.filtering.run import Problem, swept
+from epiloom.filtering.problem import Problem
+from epiloom.filtering.run import swept
 from epiloom.inference.charts import Atlas, log_prior
 from epiloom.inference.climbing import heights_of
 from epiloom.inference.curvature import Normal
@@ -57,7 +58,7 @@ def _kernel(
     return first, step
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(compile_loop, static_argnums=(0, 1, 2))
 def _begin(engine: Engine, system: System, settings: NUTS, *arguments: Any) -> Any:
     first = _kernel(engine, system, settings, *arguments)[0]
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), first)  # no weak types, for `jit`

@@ -24,6 +24,7 @@ from epiloom.inference.retracing import Shown, lanes_for, show
 from epiloom.inference.target import Target
 from epiloom.numerics.batch import joined, member, stacked, width
 from epiloom.numerics.keys import child
+from epiloom.numerics.loops import compile_loop
 from epiloom.numerics.threads import in_batches
 from epiloom.state_space import Tree
 
@@ -55,7 +56,7 @@ def _spread(length: int, count: int) -> np.ndarray:
     return np.linspace(0, length - 1, min(length, max(count, 1))).round().astype(int)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compile_loop, static_argnums=0)
 def _realised(system: System, key: Array, states: Tree, numbers: Tree) -> Tree:
     keys = jax.vmap(child, (None, 0))(key, np.arange(len(jax.tree.leaves(states)[0])))
     return jax.vmap(system.realised, (0, 0, None))(keys, states, numbers)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.dynamics.system import System
-from epiloom.filtering.run import Problem
+from epiloom.filtering.problem import Problem
 from epiloom.inference.charts import Atlas
 from epiloom.inference.likelihood import PLAUSIBLE, Likelihood, posed_at
 from epiloom.inference.target import Target
@@ -54,7 +54,7 @@ def _retraced(
     return jax.vmap(one)(*each)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(compile_loop, static_argnums=(0, 1, 2))
 def _shown(
     space: StateSpace,
     system: System,

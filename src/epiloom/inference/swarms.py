@@ -10,7 +10,7 @@ from jax import Array
 
 from epiloom.dynamics.prepare import Prepared
 from epiloom.filtering.particle import Bootstrap, Refresh, first_particles
-from epiloom.filtering.run import Problem
+from epiloom.filtering.problem import Problem
 from epiloom.inference.charts import Atlas, Named
 from epiloom.inference.target import Target
 from epiloom.model.model import Model

@@ -31,6 +31,14 @@ def _any_in_larger_batch(size: int, batched: list[bool], flags: Array) -> tuple[
     return any_in_batch(flags), False
 
 
+def on_a_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _larger(these: list[Array], those: list[Array]) -> list[Array]:
+    return list(map(lax.max, these, those))
+
+
 @jax.custom_jvp
 def in_one_loop(tree: Any) -> Any:
     """The same arrays, with all the floats of one shape computed by one loop and then stored.
@@ -46,8 +54,8 @@ def in_one_loop(tree: Any) -> Any:
     for group in (group for group in groups.values() if len(group) > 1):
         copies = [lax.broadcast(leaves[index], (2,)) for index in group]
         lowest = [-np.inf] * len(group)
-        stored = lax.reduce(copies, lowest, lambda a, b: list(map(lax.max, a, b)), (0,))
-        for index, leaf in zip(group, stored, strict=True):
+        results = lax.reduce(copies, lowest, _larger, (0,))
+        for index, leaf in zip(group, results, strict=True):
             leaves[index] = leaf
     return jax.tree.unflatten(structure, leaves)
 
@@ -55,27 +63,50 @@ def in_one_loop(tree: Any) -> Any:
 in_one_loop.defjvp(lambda primals, tangents: (in_one_loop(*primals), *tangents))
 
 
-def map_in_tiles(function: Callable[[Array], Any], like: Any, scratch: int = 1) -> Any:
-    """A batch shaped `like` another, whose member i is `function(i)`, made a tile at a time.
+def stored(values: Array) -> Array:
+    """The same floats, from a loop of their own.
 
-    XLA runs each operation over its whole input before the next, so on a CPU tiles keep the
-    temporaries in cache, and their memory independent of the size of the batch. `scratch` is how
-    many times more temporaries the function keeps than a plain step does.
+    XLA would merge that with one that gathers, which is not vectorised and may repeat them.
     """
-    count = len(jax.tree.leaves(like)[0])
-    tiles = -(-count // max(TILE_NUMBERS * count // (scratch * width(like)), SMALLEST_TILE))
-    if tiles == 1 or jax.default_backend() != "cpu":
-        return jax.vmap(function)(jnp.arange(count))
-    size = min(-(-count // (16 * tiles)) * 16, count)  # whole SIMD vectors
+    return in_one_loop((values, -values))[0]
+
+
+def tiles_in(batch: Any, scratch: int = 1) -> int:
+    """Into how many tiles to cut a batch, for the temporaries of each to stay in a CPU's cache.
+
+    XLA runs each operation over its whole input before the next. `scratch` is how many times more
+    temporaries the work keeps than a plain step does.
+    """
+    if not on_a_cpu():
+        return 1
+    count = len(jax.tree.leaves(batch)[0])
+    return -(-count // max(TILE_NUMBERS * count // (scratch * width(batch)), SMALLEST_TILE))
+
+
+def tile_size(count: int, tiles: int) -> int:
+    return min(-(-count // (16 * tiles)) * 16, count)  # whole SIMD vectors
+
+
+def tiled(function: Callable[[Array], Any], batch: Any, size: int, tiles: Any) -> Any:
+    """A batch whose member i is now `function(i)`, in its first `tiles` of this size."""
 
     def fill(tile: Array, batch: Any) -> Any:
         # The last tile overlaps the one before, so that all have one shape and compile once.
-        first = jnp.minimum(tile * size, count - size)
+        first = jnp.minimum(tile * size, len(jax.tree.leaves(batch)[0]) - size)
         part = jax.vmap(function)(first + jnp.arange(size))
         store = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
         return jax.tree.map(store, batch, part)
 
-    return lax.fori_loop(0, -(-count // size), fill, jax.tree.map(jnp.zeros_like, like))
+    return lax.fori_loop(0, tiles, fill, batch)
+
+
+def map_in_tiles(function: Callable[[Array], Any], like: Any, scratch: int = 1) -> Any:
+    """A batch shaped `like` another, whose member i is `function(i)`, made a tile at a time."""
+    count = len(jax.tree.leaves(like)[0])
+    if (tiles := tiles_in(like, scratch)) == 1:
+        return jax.vmap(function)(jnp.arange(count))
+    size = tile_size(count, tiles)
+    return tiled(function, jax.tree.map(jnp.zeros_like, like), size, -(-count // size))
 
 
 def holds_nan(tree: Any) -> Array:

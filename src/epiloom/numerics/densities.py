@@ -4,11 +4,12 @@ import math
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import gammaln, log_ndtr
+from jax.scipy.special import erfc, gammaln
 from jax.typing import ArrayLike
 
 from epiloom.numerics.elementary import log, log1p, polynomial
 
+_TAIL_FROM, _TAIL_SERIES = -30.0, (1, -1, 3, -15, 105, -945, 10395)
 _STIRLING_FROM = 1e3
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 # log Γ(x) less (x - 1/2) log x - x, for the whole numbers at which that series is not exact.
@@ -103,11 +104,20 @@ def lognormal_log_prob(value: Array, mean: Array, sigma: Array) -> Array:
     return jnp.where(impossible, -jnp.inf, density)
 
 
+def _log_normal_cdf(z: Array) -> Array:
+    """As JAX's `log_ndtr`, whose logarithms are not vectorised."""
+    in_tail = z < _TAIL_FROM
+    far, near = jnp.where(in_tail, z, _TAIL_FROM), jnp.where(in_tail, _TAIL_FROM, z)
+    tail = polynomial(_TAIL_SERIES, 1 / far**2) / (-far * math.sqrt(2 * math.pi))
+    body = erfc(near * -math.sqrt(0.5)) / 2
+    return log(jnp.where(in_tail, tail, body)) - jnp.where(in_tail, far**2 / 2, 0)
+
+
 def rounded_normal_log_prob(count: Array, mean: Array, sd: Array) -> Array:
     """log P(count) for a normal that is rounded, with all below 0 counted as 0."""
     safe = jnp.where(sd == 0, 1.0, sd)
     gap = jnp.where(count == 0, -mean, -jnp.abs(count - mean))  # the lower tail keeps its digits
-    near, far = log_ndtr((gap + 0.5) / safe), log_ndtr((gap - 0.5) / safe)
+    near, far = (_log_normal_cdf((gap + half) / safe) for half in (0.5, -0.5))
     spread = near + jnp.where(count == 0, 0.0, log(-jnp.expm1(far - near)))
     return jnp.where(sd == 0, exact_log_prob(count, jnp.floor(mean + 0.5)), spread)
 

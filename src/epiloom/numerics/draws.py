@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from epiloom.numerics.batch import any_in_batch
+from epiloom.numerics.batch import any_in_batch, stored
 from epiloom.numerics.elementary import log, normal_quantile
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.quantiles import binomial_quantile, poisson_quantile
@@ -61,7 +61,7 @@ def _gamma(key: Array, concentration: ArrayLike) -> Array:
     pending = (jnp.asarray(1), jnp.where(valid, -1.0, jnp.nan))
     _, draw = lax.while_loop(lambda carry: any_in_batch(carry[1] < 0), attempt, pending)
     shrink = jnp.exp(log(uniform(child(key, 0), alpha.shape)) / alpha)
-    return jnp.where(alpha < 1, draw * shrink, draw)
+    return stored(jnp.where(alpha < 1, draw * shrink, draw))
 
 
 def beta(key: Key, mean: ArrayLike, concentration: ArrayLike) -> Array:

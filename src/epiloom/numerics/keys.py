@@ -4,7 +4,6 @@ The hash is SplitMix64's (Steele, Lea and Flood 2014), five times as fast as JAX
 generator. Children are ordinary JAX keys, so a user's code may pass them to `jax.random`.
 """
 
-import functools
 import math
 import numbers
 import zlib
@@ -38,6 +37,10 @@ def _sequence(index: ArrayLike) -> Array:
     return _GOLDEN_GAMMA * (jnp.asarray(index).astype(jnp.uint64) + 1)
 
 
+def _number_of(name: str) -> int:
+    return zlib.crc32(name.encode())
+
+
 def child(key: Key, label: ArrayLike | str) -> Key:
     """An independent key for each integer or name.
 
@@ -47,7 +50,7 @@ def child(key: Key, label: ArrayLike | str) -> Key:
         return key.child(label)
     # Only the label is hashed, so that particles which share a label share that work. The
     # multiplication makes the order of labels matter, and `uniform` hashes the whole.
-    number = zlib.crc32(label.encode()) if isinstance(label, str) else label
+    number = _number_of(label) if isinstance(label, str) else label
     word = _scrambled(key) + _mix(_sequence(number))
     halves = (word >> np.array([32, 0], np.uint64)).astype(jnp.uint32)
     return jax.random.wrap_key_data(halves, impl="threefry2x32")
@@ -61,8 +64,8 @@ def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
     return lax.bitcast_convert_type((bits >> 12) | _BITS_OF_ONE, jnp.float64) - (1 - 2.0**-53)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _key_of(seed: int, purpose: str) -> Array:
+@jax.jit
+def _key_of(seed: int, purpose: int) -> Array:
     return child(jax.random.key(seed), purpose)
 
 
@@ -70,4 +73,4 @@ def seed_key(seed: int, purpose: str) -> Array:
     """The key of a seed. Each purpose has its own, so a filter never replays a simulation."""
     if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**63:
         raise InputError("seed", f"should be a whole number from 0 to 2^63 - 1, but is {seed!r}.")
-    return _key_of(int(seed), purpose)
+    return _key_of(int(seed), _number_of(purpose))

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from epiloom.numerics.batch import stored
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Pairs:
 
     def times(self, entries: Any, vectors: Any) -> Array:
         """The product with an array, along its first dimension."""
-        terms = scaled(entries, vectors[self.columns])
+        terms = scaled(entries, stored(jnp.asarray(vectors, float))[self.columns])
         return jax.ops.segment_sum(terms, self.rows, len(self.starts) - 1, indices_are_sorted=True)
 
 

@@ -3,6 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from epiloom.numerics.batch import stored
+
+_LONGEST_UNSHARED = 100
 _NO_VARIANCE = 1e-200  # anything less would underflow in a derivative
 _ROUNDING = 1e-15
 
@@ -25,9 +28,17 @@ def root_of(covariance: Array) -> Array:
     return sds[:, None] * lax.linalg.cholesky(correlations, symmetrize_input=False)
 
 
+def cross_product(left: Array, right: Array) -> Array:
+    """`left.T @ right`, with the same last digits whatever the number of cores.
+
+    XLA hands a product with a transpose to Eigen, whose threads share out a long sum.
+    """
+    return (stored(left.T) if len(left) > _LONGEST_UNSHARED else left.T) @ right
+
+
 def lower_root(deviations: Array) -> Array:
     """`root_of` the covariance that these rows add up to."""
-    return root_of(deviations.T @ deviations)
+    return root_of(cross_product(deviations, deviations))
 
 
 def whitened(root: Array, columns: Array) -> Array:

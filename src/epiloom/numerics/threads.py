@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
@@ -11,7 +12,9 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from epiloom.numerics.batch import joined, member
+from epiloom.numerics.batch import joined, member, on_a_cpu, width
+
+_FEWEST_NUMBERS, _MOST_SHARES = 25_000, 32
 
 
 def cores() -> int:
@@ -27,17 +30,28 @@ def one_blas_thread() -> AbstractContextManager[object]:
     return _libraries().limit(limits=1, user_api="blas")
 
 
+def even_shares(batch: Any, fewest_members: int = 1) -> int:
+    """Into how many parts to cut a batch for the cores, however many of those there are."""
+    members = len(jax.tree.leaves(batch)[0])
+    most = min(width(batch) // _FEWEST_NUMBERS, members // fewest_members, _MOST_SHARES)
+    return 1 << (most.bit_length() - 1) if most and on_a_cpu() else 1
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores())
+    return ThreadPoolExecutor(cores(), __name__)
 
 
-def side_by_side(function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]:
+def side_by_side(
+    function: Callable[..., Any],
+    *items: Iterable[Any],
+    fetch: Callable[[Any], Any] = jax.device_get,
+) -> list[Any]:
     """`map`, with the results on the host. They do not depend on the number of cores."""
-    calls = [
-        _pool().submit(lambda own: jax.device_get(function(*own)), each)
-        for each in zip(*items, strict=True)
-    ]
+    arguments = list(zip(*items, strict=True))
+    if len(arguments) == 1 or threading.current_thread().name.startswith(__name__):
+        return [fetch(function(*own)) for own in arguments]  # a worker must not wait for another
+    calls = [_pool().submit(lambda own: fetch(function(*own)), each) for each in arguments]
     try:
         return [call.result() for call in calls]
     finally:  # after an error, none may be left running into the caller's next step

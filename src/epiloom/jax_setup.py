@@ -1,0 +1,81 @@
+"""How JAX is set up for the whole process, without waiting for it to load."""
+
+import os
+import re
+import sys
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from epiloom.errors import InputError, require_known
+
+_PLATFORMS = {"cpu": "cpu", "gpu": "cuda,cpu"}
+_PROGRAM = re.compile(r"-[0-9a-f]{64}-cache$")
+MOST_PROGRAMS = 5000  # of about 100 kB each
+
+
+def configure(name: str, value: object) -> None:
+    if "jax" in sys.modules:
+        sys.modules["jax"].config.update(name, value)
+    else:
+        os.environ[name.upper()] = str(value)
+
+
+def _make_room(folder: Path) -> None:
+    """JAX can do this too, but it then reads the whole folder for each program that it adds."""
+    names = [name for name in os.listdir(folder) if _PROGRAM.search(name)]  # noqa: PTH208
+    if len(names) > MOST_PROGRAMS:
+        with suppress(FileNotFoundError):  # another process is doing the same
+            oldest_first = sorted((folder / name for name in names), key=os.path.getmtime)
+            for path in oldest_first[: -MOST_PROGRAMS // 2]:
+                path.unlink()
+
+
+def _keep_programs_in(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        _make_room(folder)
+        configure("jax_compilation_cache_dir", str(folder))
+        configure("jax_persistent_cache_min_compile_time_secs", 0)
+        # An entry that is still being written, or a full disk, only costs a compilation.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def _widen_small_loops() -> None:
+    """XLA compiles a loop on under 1 kB as one kernel, and launches many at each turn of others.
+
+    That makes a small model's events up to five times as slow. `jit` cannot set this option.
+    """
+    if "xla_backend_extra_options" not in (flags := os.environ.get("XLA_FLAGS", "")):
+        option = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=16000"
+        os.environ["XLA_FLAGS"] = f"{flags} {option}".strip()
+
+
+def apply() -> None:
+    """64-bit numbers, and a cache on disk unless the user has turned it off or has one already."""
+    configure("jax_enable_x64", True)
+    _widen_small_loops()
+    folder = os.environ.get("EPILOOM_CACHE", platformdirs.user_cache_dir("epiloom"))
+    if "jax" in sys.modules:
+        has_one = sys.modules["jax"].config.jax_compilation_cache_dir
+    else:
+        has_one = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    if folder and not has_one:
+        with suppress(OSError):  # a home that cannot be written
+            _keep_programs_in(Path(folder))
+
+
+def use_device(name: str) -> None:
+    """Before any work is done. The processes that this one starts use it too."""
+    require_known("--device", "device", [name], _PLATFORMS)
+    os.environ["JAX_PLATFORMS"] = _PLATFORMS[name]
+    import jax
+
+    jax.config.update("jax_platforms", _PLATFORMS[name])
+    try:
+        jax.devices(name)
+    except (RuntimeError, AssertionError):
+        advice = 'Install it with pip install ".[cuda]", on a machine with an NVIDIA card.'
+        raise InputError("--device", f"JAX has no support for a GPU here. {advice}") from None

@@ -1,0 +1,54 @@
+"""The cache of compiled programs, and the choice of a device."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import pytest
+from support import REFERENCE
+
+from epiloom import jax_setup
+
+
+def simulated(folder, *options, **environment):
+    inherited = {k: x for k, x in os.environ.items() if not k.startswith("JAX_")}
+    command = ["-m", "epiloom", "simulate", REFERENCE / "sir_small.toml", *options]
+    return subprocess.run(
+        [sys.executable, *command],
+        env=inherited | environment,
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_a_repeated_command_compiles_nothing_and_a_damaged_cache_changes_nothing(tmp_path):
+    def run(*options):
+        logged = {"JAX_LOG_COMPILES": "1", "EPILOOM_CACHE": str(tmp_path / "cache")}
+        log = simulated(tmp_path, "--device", "cpu", *options, **logged).stderr
+        compiled = log.count("Finished XLA compilation") - log.count("compilation cache hit")
+        return compiled, (tmp_path / "out/simulation.csv").read_text(), "Warning" in log
+
+    first, table, _ = run()
+    assert first > 0
+    assert run("--set", "beta=0.3", "--seed", "5")[0] == 0
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert run() == (first, table, False)
+
+
+def test_a_full_cache_loses_its_oldest_programs_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax_setup, "MOST_PROGRAMS", 4)
+    for age, name in enumerate(["notes.txt", *(f"jit_f-{x * 64}-cache" for x in "edcba")]):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (age, age))
+    jax_setup._make_room(tmp_path)
+    assert sorted(path.name[:7] for path in tmp_path.iterdir()) == ["jit_f-a", "jit_f-b", "notes.t"]
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a GPU")
+def test_a_gpu_that_is_not_there_is_refused(tmp_path):
+    done = simulated(tmp_path, "--device", "gpu")
+    assert (done.returncode, done.stderr.count("Error: --device")) == (2, 1)
+    assert not (tmp_path / "out").exists()

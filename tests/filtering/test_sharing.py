@@ -1,0 +1,67 @@
+"""Work that is shared among cores gives what one call would, for any number of cores."""
+
+import numpy as np
+import pytest
+from support import REFERENCE, frame, reference_model, refusal, sir
+
+import epiloom
+from epiloom.filtering import sharing
+from epiloom.numerics import threads
+
+DATA = frame(day=[1, 2, 4], cases=[5, np.nan, 9])
+
+
+@pytest.fixture
+def small_shares(monkeypatch):
+    return lambda: monkeypatch.setattr(threads, "_FEWEST_NUMBERS", 100)
+
+
+def test_a_large_cloud_has_the_exact_likelihood_and_the_same_bits_on_any_cores(monkeypatch):
+    model, found = reference_model("sir_small").set({"data.until": 20}), []
+    for cores in (1, 3):
+        monkeypatch.setattr(sharing, "cores", lambda cores=cores: cores)
+        method = epiloom.ParticleFilter(particles=30_011)
+        found.append(epiloom.filter(model, REFERENCE / "sir_small.csv", method))
+    assert sharing.is_worthwhile(found[0]._run.last)
+    assert found[0].log_likelihood == found[1].log_likelihood
+    exact = np.loadtxt(REFERENCE / "sir_small_exact.csv", delimiter=",", skiprows=1, usecols=1)
+    np.testing.assert_allclose(found[0].conditional_log_likelihood, exact[:20], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        epiloom.ParticleFilter(particles=777),
+        epiloom.EnsembleFilter(members=777),
+        epiloom.BlockFilter(particles=777),
+    ],
+    ids=lambda method: method.method,
+)
+def test_a_shared_filter_is_the_same_filter(method, small_shares):
+    seen = {"cases": {"flow": "infection", "per": "place", "noise": "poisson"}}
+    model = sir(dynamics="discrete", strata={"place": {"levels": 1}}, observations=seen)
+    whole = epiloom.filter(model, DATA.assign(place=0), method)
+    expected = whole.states["I"]
+    small_shares()
+    shared = epiloom.filter(model, DATA.assign(place=0), method)
+    assert sharing.is_worthwhile(shared._run.last)
+    assert shared.log_likelihood == pytest.approx(whole.log_likelihood, rel=1e-10)
+    np.testing.assert_allclose(shared.states["I"], expected, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:The filter collapsed")
+def test_a_shared_filter_stops_at_a_collapse_and_names_a_fault(small_shares):
+    small_shares()
+    model, method = sir(dynamics="discrete"), epiloom.ParticleFilter(particles=777)
+    result = epiloom.filter(model.set(beta=0), frame(day=[1, 2, 3], cases=[0, 4, 0]), method)
+    assert (result.collapse.time, result.collapse.streams) == (2, ("cases",))
+    message = refusal(epiloom.filter, model.set(beta="0.4 - 0.3 * t"), DATA, method)
+    assert "on the way to day 3" in message
+
+
+def test_shared_draws_are_the_same_draws_and_the_first_fault_is_named(small_shares):
+    model, faulty = sir(dynamics="discrete"), sir(dynamics="discrete").set(beta="(20 - I) / 25")
+    whole, message = epiloom.simulate(model, 5, 101), refusal(epiloom.simulate, faulty, 30, 101)
+    small_shares()
+    assert epiloom.simulate(model, 5, 101).equals(whole)
+    assert refusal(epiloom.simulate, faulty, 30, 101) == message
