@@ -31,13 +31,7 @@ docs: $(INSTALLED_DEV)
 	$(BIN)/mkdocs build --strict --quiet
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/filter_speed.py
-	$(BIN)/python benchmarks/command_speed.py
-	$(BIN)/python benchmarks/composition_speed.py
-	$(BIN)/python benchmarks/kalman_speed.py $(KALMAN)
-	$(BIN)/python benchmarks/events_speed.py $(GEMLIB)
-	$(if $(PYPOMP),$(BIN)/python benchmarks/fit_speed.py $(PYPOMP))
-	$(if $(GEMLIB),$(BIN)/python benchmarks/state_transition_speed.py $(GEMLIB))
+	$(BIN)/python benchmarks/run.py $(BENCH)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,9 +1,9 @@
-"""Times whole commands, imports and compilation included, on small and large inputs.
+"""Whole commands, with their imports: a first run, and a second that finds its programs on disk."""
 
-python benchmarks/command_speed.py
-"""
-
+import contextlib
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,10 +11,24 @@ import time
 from pathlib import Path
 
 import numpy as np
+from measuring import HERE, REFERENCE, nothing_compiled, peak_memory, table
 
-ROOT = Path(__file__).resolve().parents[1]
-SMALL = [ROOT / "tests/reference/sir_small.toml", ROOT / "tests/reference/sir_small.csv"]
-DEMO = [ROOT / "examples/baltimore/seir.toml", ROOT / "examples/baltimore/baltimore_1918.csv"]
+SMALL = [REFERENCE / "sir_small.toml", REFERENCE / "sir_small.csv"]
+DEMO = [HERE.parent / "examples/baltimore" / name for name in ("seir.toml", "baltimore_1918.csv")]
+PLACES = [HERE.parent / "src/epiloom/starters/places" / name for name in ("model.toml", "data.csv")]
+LARGE = ["large.toml", "large.csv"]
+COMMANDS = {
+    "`--help`": ["--help"],
+    "`check`, `sir_small`": ["check", *SMALL],
+    "`simulate`, `sir_small`, 10,000 draws": ["simulate", SMALL[0], "--draws", 10_000],
+    "`filter --no-report`, `sir_small`": ["filter", *SMALL, "--no-report"],
+    "`fit`, `seirs`": ["fit", *(path.with_stem("seirs") for path in SMALL)],
+    "`fit`, `metapop`, by hidden events": ["fit", *(path.with_stem("metapop") for path in SMALL)],
+    "`forecast`, the demo": ["forecast", *DEMO],
+    "`backtest`, the template `places`": ["backtest", *PLACES, "--rounds", "rounds.csv"],
+    "`simulate`, 52 places × 5 ages": ["simulate", LARGE[0]],
+    "`filter`, the same, 1,000 particles": ["filter", *LARGE, "--particles", 1000],
+}
 
 
 def stratified_model(places=52, ages=5):
@@ -33,34 +47,35 @@ def stratified_model(places=52, ages=5):
     """
 
 
-def report(label, *arguments):
-    began = time.perf_counter()
-    command = [sys.executable, "-m", "epiloom", *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+def run(*arguments):
+    """Its seconds and its peak memory."""
+    command, began = [sys.executable, "-m", "epiloom", *map(str, arguments)], time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"{label} failed")
-    print(
-        f"{label:<58}{time.perf_counter() - began:>6.1f} s{usage.ru_maxrss * 1024 / 1e9:>6.2f} GB"
-    )
+        raise SystemExit(f"{command} failed")
+    return time.perf_counter() - began, peak_memory(usage)
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        report("--help", "--help")
-        report("check, sir_small", "check", *SMALL)
-        report("simulate, sir_small, 10,000 draws", "simulate", SMALL[0], "--draws", 10_000)
-        report("filter --no-report, sir_small", "filter", *SMALL, "--no-report")
-        report("fit, sir_small", "fit", *SMALL)
-        report("fit, seirs", "fit", *(path.with_stem("seirs") for path in SMALL))
-        report("forecast, the demo", "forecast", *DEMO)
-        Path("large.toml").write_text(stratified_model())
-        report("simulate, 52 places × 5 ages", "simulate", "large.toml")
-        rows = Path("out/simulation.csv").read_text().splitlines()
-        Path("large.csv").write_text("\n".join([rows[0], *rows[1 + 52 * 5 :: 52 * 5]]))
-        large = ["large.toml", "large.csv", "--particles", 1000]
-        report("filter, 52 places × 5 ages, 1,000 particles", "filter", *large)
+def measure(label):
+    with nothing_compiled():
+        first, memory = run(*COMMANDS[label])
+        shutil.rmtree("out", ignore_errors=True)  # or a backtest would resume
+        second, _ = run(*COMMANDS[label])
+    return [label, f"{first:.1f} s", f"{second:.1f} s", f"{memory:.2f} GB"]
 
 
-if __name__ == "__main__":
-    main()
+def write_inputs():
+    Path(LARGE[0]).write_text(stratified_model())
+    run("simulate", LARGE[0])
+    rows = Path("out/simulation.csv").read_text().splitlines()
+    Path(LARGE[1]).write_text("\n".join([rows[0], *rows[1 + 52 * 5 :: 52 * 5]]))
+    dates = sorted({line.split(",")[0] for line in PLACES[1].read_text().splitlines()[1:]})
+    Path("rounds.csv").write_text("\n".join(["reference_date", *dates[-5:]]))
+
+
+def main(options):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_inputs()
+        chosen = (label for label in COMMANDS if re.search(options.only, label))
+        table(["Command", "First run", "Second run", "Memory"], map(measure, chosen))

@@ -1,9 +1,9 @@
 """Times building, compiling and solving SEIRS × places × ages × two strains, each afresh."""
 
-import multiprocessing
 import time
 
 import numpy as np
+from measuring import afresh
 
 
 def build(places, ages, immunity):
@@ -39,8 +39,7 @@ def measure(places, ages, immunity):
     )
 
 
-if __name__ == "__main__":
+def main(options):
     print("places ages  immunity    cells     build   compile    a year        R0")
     for case in [(2, 2, "complete"), (52, 18, "complete"), (52, 18, 0.5), (520, 18, "complete")]:
-        with multiprocessing.get_context("spawn").Pool(1) as fresh:
-            print(fresh.apply(measure, case))
+        print(afresh(measure, *case))

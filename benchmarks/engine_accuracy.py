@@ -18,6 +18,8 @@ from scipy import special, stats
 
 import epiloom
 
+jax.config.update("jax_enable_compilation_cache", False)  # so that a first call compiles
+
 MODELS = Path(__file__).parents[1] / "tests" / "reference"
 METHODS = ("auto", "pmmh", "nuts", "eki", "liu-west", "abc", "map", "if2")
 SEEDS = 2

@@ -1,36 +1,20 @@
-"""Times the method events: beside gemlib's MCMC on one core, and on 100 units.
-
-    python benchmarks/events_speed.py [path/to/python]
-
-That Python needs gemlib 0.15.2. Without it, only the large model is timed.
-"""
+"""The method events: beside gemlib's MCMC on one core, and on 100 units."""
 
 import json
-import os
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measuring import HERE, REFERENCE, afresh, on_cores
 
 import epiloom
 
-HERE = Path(__file__).parent
-METAPOP = HERE.parent / "tests/reference/metapop"
+METAPOP = REFERENCE / "metapop"
 ESS = 4000
 # Units, shift and count of a move, and rounds for each update of the parameters. The first is
 # gemlib's usual scheme, and the second the best of those tried.
 TUNINGS = [(1, 10, 3, 10), (1, 15, 2, 2)]
-
-
-def on_one_core(*command, given=""):
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    printed = subprocess.check_output(command, input=given, text=True)
-    os.sched_setaffinity(0, cores)
-    return [json.loads(line) for line in printed.splitlines()]
 
 
 def ours():
@@ -43,7 +27,7 @@ def ours():
         if not seed:
             first = float(fit.parameters["ess"][0]) / seconds[0]
     ess, mean = fit.parameters.loc[0, ["ess", "mean"]]
-    print(json.dumps({"first": first, "later": ess / seconds[1], "mean": mean}))
+    return {"first": first, "later": ess / seconds[1], "mean": mean}
 
 
 def beside_gemlib(python):
@@ -60,10 +44,14 @@ def beside_gemlib(python):
         "seed": 1,
         "tunings": TUNINGS,
     }
-    (own,) = on_one_core(sys.executable, __file__, "--ours")
+    own = afresh(ours)
     print(f"{'effective draws of beta1 a second':<36}{'first call':>11}{'compiled':>10}{'mean':>8}")
     print(f"{'epiloom':<36}{own['first']:>11.1f}{own['later']:>10.1f}{own['mean']:>8.4f}")
-    runs = on_one_core(python, HERE / "events_gemlib.py", given=json.dumps(given))
+    command = [python, HERE / "events_gemlib.py"]
+    runs = map(
+        json.loads,
+        subprocess.check_output(command, input=json.dumps(given), text=True).splitlines(),
+    )
     for tuning, run in zip(TUNINGS, runs, strict=True):
         beta1 = np.array(run["beta1"][len(run["beta1"]) // 20 :])
         ess = effective_sample_size(beta1[None])
@@ -97,11 +85,10 @@ def many_units(units=100, people=500, days=100):
     return model.set(priors), run["removals"].to_dataframe(), truth
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] == ["--ours"]:
-        sys.exit(ours())
-    if sys.argv[1:]:
-        beside_gemlib(sys.argv[1])
+def main(options):
+    if options.gemlib:
+        with on_cores(1):
+            beside_gemlib(options.gemlib)
     model, data, truth = many_units()
     began = time.perf_counter()
     print(epiloom.fit(model, data, "events"))

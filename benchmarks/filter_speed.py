@@ -1,86 +1,126 @@
-"""Times `epiloom.filter` beside a scalar C filter, on one core and in one run.
+"""The particle filter: beside its peers on one core, on two cores, and inside a fit."""
 
-    EPILOOM_REFERENCE_DATA=path/to/reference python benchmarks/filter_speed.py
-
-The reference folder holds `bench/baseline.c`, which needs a C compiler. Each model is timed in a
-fresh process, so that its first call pays for all compilation.
-"""
-
-import argparse
 import json
-import multiprocessing
 import os
-import resource
 import subprocess
 import tempfile
-import time
+import warnings
 from pathlib import Path
 
-PARTICLES = 10_000
-REFERENCE_MODELS = Path(__file__).parents[1] / "tests" / "reference"
+import numpy as np
+import pandas as pd
+from measuring import (
+    HERE,
+    REFERENCE,
+    afresh,
+    on_cores,
+    peak_memory,
+    printed_by,
+    seconds_of,
+    table,
+    timed,
+)
 
-# Model steps in a run, and dust2's time as a multiple of baseline.c's, measured side by side.
-CASES = {"sir_small": (400, 1.26), "sir_large": (400, 1.07), "seirs": (60, 0.77)}
+import epiloom
+
+OUTSIDE = Path(os.environ.get("EPILOOM_REFERENCE_DATA", HERE))
+MEASLES = OUTSIDE / "oracles/pomp/measles_london_cases.csv"
+STEPS = {"sir_small": 400, "sir_large": 400, "seirs": 60, "measles": 5110}
+# dust2's time over that of baseline.c or, for measles, of pypomp, as measured side by side.
+DUST2 = {"sir_small": 1.26, "sir_large": 1.07, "seirs": 0.77, "measles": 0.80}
+TURNS = 5
 
 
-def filtering(name, particles):
-    """A function that runs the filter once, data file to log-likelihood, and gives its seconds."""
-    import epiloom
-
-    model, run = epiloom.load(REFERENCE_MODELS / f"{name}.toml"), epiloom.filter
-    method = epiloom.ParticleFilter(particles=particles, resample_below=1.0)
-
-    def timed(seed):
-        began = time.perf_counter()
-        result = run(model, REFERENCE_MODELS / f"{name}.csv", method, seed=seed)
-        return time.perf_counter() - began, result.log_likelihood
-
-    return timed
+def case(name):
+    if name != "measles":
+        return epiloom.load(REFERENCE / f"{name}.toml"), pd.read_csv(REFERENCE / f"{name}.csv")
+    covariates = dict.fromkeys(["pop", "birthrate"], MEASLES.with_stem("measles_london_covariates"))
+    model = epiloom.load(HERE.parent / "examples/measles/london.toml", covariates)
+    return model, pd.read_csv(MEASLES)
 
 
-def race(name, baseline, rounds):
-    """The two filters take turns, so that both meet the same load on the machine."""
-    timed = filtering(name, PARTICLES)
-    first, log_likelihood = timed(0)
-    ours, theirs = [], []
-    for turn in range(rounds):
-        printed = subprocess.check_output([baseline, name, REFERENCE_MODELS / f"{name}.csv"])
+def filtering(name, particles, rows=None):
+    warnings.simplefilter("ignore")
+    model, data = case(name)
+    method = epiloom.ParticleFilter(particles=particles, resample_below=1)
+    return lambda: epiloom.filter(model, data[:rows], method)
+
+
+def times_of(name, particles, rows=None):
+    return timed(filtering(name, particles, rows), most_seconds=2)
+
+
+def beside_baseline(name, baseline):
+    """The two take turns, so that both meet the same load on the machine."""
+    run = filtering(name, 10_000)
+    first, ours, theirs = seconds_of(run), [], []
+    for _ in range(TURNS):
+        printed = subprocess.check_output([baseline, name, REFERENCE / f"{name}.csv"])
         theirs.append(json.loads(printed)["seconds"])  # itself the best of five
-        ours += [timed(5 * turn + repeat + 1)[0] for repeat in range(5)]
-    steps, dust2_over_baseline = CASES[name]
-    nanoseconds = 1e9 / (PARTICLES * steps)
-    return (
-        f"{name:<10}{min(ours) * nanoseconds:>11.1f}{min(theirs) * nanoseconds:>13.1f}"
-        f"{min(theirs) / min(ours) * dust2_over_baseline:>11.2f}×{first:>10.1f} s"
-        f"{log_likelihood:>16.2f}"
-    )
+        ours += [seconds_of(run) for _ in range(5)]
+    return first, min(ours), min(theirs)
 
 
-def million(name):
-    seconds, _ = filtering(name, 1_000_000)(0)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return f"{name}, a million particles: {seconds:.1f} s, peak memory of the process {peak:.2f} GB"
+def row_of(name, particles, first, ours, theirs):
+    each = (f"{x * 1e9 / (particles * STEPS[name]):.1f} ns" for x in (ours, theirs))
+    return [
+        f"`{name}`, {particles:,}",
+        *each,
+        f"{theirs / ours * DUST2[name]:.1f}×",
+        f"{first:.1f} s",
+    ]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=3, help="turns of five runs each")
-    rounds = parser.parse_args().rounds
-    if "EPILOOM_REFERENCE_DATA" not in os.environ:
-        print("Skipped: EPILOOM_REFERENCE_DATA is unset, so there is no bench/baseline.c.")
-        return
-    source = Path(os.environ["EPILOOM_REFERENCE_DATA"], "bench", "baseline.c")
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    fresh = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
-    with tempfile.TemporaryDirectory() as folder, fresh:
-        baseline = Path(folder, "baseline")
-        subprocess.check_call(["cc", "-O3", "-march=native", source, "-o", baseline, "-lm"])
-        print("model      epiloom ns  baseline ns  over dust2  first call  log-likelihood")
-        for name in CASES:
-            print(fresh.apply(race, (name, baseline, rounds)), flush=True)
-        for name in CASES:
-            print(fresh.apply(million, (name,)), flush=True)
+def beside_peers(pypomp):
+    if (source := OUTSIDE / "bench/baseline.c").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            baseline = Path(folder, "baseline")
+            subprocess.check_call(["cc", "-O3", "-march=native", source, "-o", baseline, "-lm"])
+            for name in list(STEPS)[:3]:
+                yield row_of(name, 10_000, *afresh(beside_baseline, name, baseline))
+    if pypomp and MEASLES.exists():
+        theirs = printed_by(pypomp, "measles_pypomp.py", 2000)[1]
+        yield row_of("measles", 2000, *afresh(times_of, "measles", 2000), theirs)
 
 
-if __name__ == "__main__":
-    main()
+def inside_a_fit(name):
+    """The cost of a particle in runs of 500, over that in runs of 10,000."""
+    from epiloom.api.inputs import observe
+    from epiloom.inference.likelihood import Likelihood
+    from epiloom.inference.target import Target
+
+    seen = observe(*case(name))
+    target = Target(seen.model, seen.timeline, seen.series.values, 0)
+
+    def runs_of(particles):
+        scores = Likelihood(target, epiloom.ParticleFilter(particles=particles, resample_below=1))
+        return lambda: scores(np.tile(target.stated, (80_000 // particles, 1)))
+
+    runs = runs_of(500), runs_of(10_000)
+    few, many = np.min([list(map(seconds_of, runs)) for _ in range(4)], axis=0)
+    return few / many
+
+
+def a_million(name):
+    return f"{seconds_of(filtering(name, 1_000_000)):.1f} s, {peak_memory():.2f} GB"
+
+
+def scaling(name):
+    rows, seconds = 26 if name == "measles" else None, {1: [], 2: []}
+    for cores in [*seconds] * 2:
+        with on_cores(cores):
+            seconds[cores].append(afresh(times_of, name, 100_000, rows)[1])
+    gain = f"{min(seconds[1]) / min(seconds[2]):.2f}×"
+    if name == "measles":
+        return [f"`{name}`, 26 weeks", gain, "", ""]
+    with on_cores(1):
+        few = afresh(inside_a_fit, name) if case(name)[0].priors else None
+    return [f"`{name}`", gain, f"{few:.2f}×" if few else "", afresh(a_million, name)]
+
+
+def main(options):
+    with on_cores(1):
+        header = ["Model, particles", "epiloom", "Yardstick", "Speed over dust2", "First call"]
+        table(header, beside_peers(options.pypomp))
+    header = ["Model", "Two cores over one", "Cost of a particle among 500", "A million particles"]
+    table(header, (scaling(name) for name in STEPS if name != "measles" or MEASLES.exists()))

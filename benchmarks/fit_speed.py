@@ -1,26 +1,17 @@
-"""Times IF2 and PMMH beside pypomp's, on one core and in double precision.
+"""IF2 and PMMH beside pypomp's, on one core and in double precision."""
 
-    python benchmarks/fit_speed.py path/to/python
-
-That Python needs pypomp 1.2.
-"""
-
-import json
-import os
-import subprocess
 import sys
-from pathlib import Path
 
-CASES = Path(__file__).with_name("fit_cases.py")
+from measuring import printed_by
 
 
-def main():
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+def main(options):
+    libraries = {"epiloom": sys.executable} | ({"pypomp": options.pypomp} if options.pypomp else {})
     print("method  library   first s  later s  over epiloom  beta, gamma")
     for method in ("if2", "pmmh"):
         found = {
-            name: json.loads(subprocess.check_output([python, CASES, name, method]))
-            for name, python in {"epiloom": sys.executable, "pypomp": sys.argv[1]}.items()
+            name: printed_by(python, "fit_cases.py", name, method)
+            for name, python in libraries.items()
         }
         for name, run in found.items():
             ratio = run["later"] / found["epiloom"]["later"]
@@ -29,7 +20,3 @@ def main():
                 f"{run['estimate']}",
                 flush=True,
             )
-
-
-if __name__ == "__main__":
-    main()

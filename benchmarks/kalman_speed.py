@@ -1,27 +1,17 @@
-"""Times the unscented filter beside its peers, and three filters on many places, on one core.
+"""The unscented filter beside its peers, and three filters on many places, on one core."""
 
-    python benchmarks/kalman_speed.py [path/to/python]
-
-That Python needs dynamax and filterpy. Without it, the peers are left out.
-"""
-
-import json
-import os
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
-
-CASES = Path(__file__).with_name("kalman_cases.py")
+from measuring import afresh, on_cores, printed_by
 
 
 def beside_peers(python):
     libraries = dict.fromkeys(["epiloom", "epiloom_from_the_file"], sys.executable)
     libraries |= dict.fromkeys(["dynamax", "filterpy"] if python else [], python)
     found = {
-        name: json.loads(subprocess.check_output([interpreter, CASES, name]))
+        name: printed_by(interpreter, "kalman_cases.py", name)
         for name, interpreter in libraries.items()
     }
     print(f"{'seirs, 60 days':<24}{'ms':>9}{'over epiloom':>14}{'first call':>12}  log-likelihood")
@@ -82,7 +72,7 @@ def many_places(places=52, weeks=150):
         )
 
 
-if __name__ == "__main__":
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    beside_peers(sys.argv[1] if sys.argv[1:] else None)
-    many_places()
+def main(options):
+    beside_peers(options.kalman)
+    with on_cores(1):
+        afresh(many_places)

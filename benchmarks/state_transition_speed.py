@@ -1,31 +1,10 @@
-"""Times the state-transition classes beside gemlib's, on one core and in one run.
+"""The state-transition classes beside gemlib's, on one core and in one run."""
 
-    python benchmarks/state_transition_speed.py path/to/python
-
-That Python needs gemlib 0.15.2, in an environment of its own on Python 3.12 or later.
-"""
-
-import argparse
-import json
-import multiprocessing
-import os
-import resource
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
-
-CASES = Path(__file__).with_name("state_transition_cases.py")
-
-
-def timings(python, library):
-    core = {min(os.sched_getaffinity(0))}
-    command = [python, CASES, library]
-    return json.loads(
-        subprocess.check_output(command, preexec_fn=lambda: os.sched_setaffinity(0, core))
-    )
+from measuring import afresh, peak_memory, printed_by, table
 
 
 def sparse_outbreak(people=100_000):
@@ -47,28 +26,22 @@ def sparse_outbreak(people=100_000):
         },
     )
     events = epiloom.as_distribution(model).sample(seed=1).to_dataframe()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return (
         f"A sparse outbreak among {people:,}, to its end: {len(events):,} events, "
-        f"{time.perf_counter() - began:.1f} s with imports and compilation, {peak:.2f} GB"
+        f"{time.perf_counter() - began:.1f} s with imports and compilation, {peak_memory():.2f} GB"
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("python", help="an interpreter that has gemlib")
-    theirs, ours = timings(parser.parse_args().python, "gemlib"), timings(sys.executable, "epiloom")
-    print(f"{'case':<40}{'gemlib µs':>12}{'epiloom µs':>12}{'ratio':>8}   first calls")
-    for case, own in ours.items():
-        peer = theirs[case]
-        ratio = peer["seconds"] / own["seconds"]
-        print(
-            f"{case:<40}{peer['seconds'] * 1e6:>12.3f}{own['seconds'] * 1e6:>12.3f}"
-            f"{ratio:>7.1f}×{peer['first']:>7.1f} s{own['first']:>5.1f} s"
-        )
-    with multiprocessing.get_context("spawn").Pool(1) as fresh:
-        print(fresh.apply(sparse_outbreak))
+def row_of(case, own, peer):
+    cells = [f"{x['seconds'] * 1e6:,.3f} µs; {x['first']:.1f} s" if x else "" for x in (own, peer)]
+    return [case, *cells, f"{peer['seconds'] / own['seconds']:.1f}×" if peer else ""]
 
 
-if __name__ == "__main__":
-    main()
+def main(options):
+    ours = printed_by(sys.executable, "state_transition_cases.py", "epiloom")
+    theirs = (
+        printed_by(options.gemlib, "state_transition_cases.py", "gemlib") if options.gemlib else {}
+    )
+    header = ["Case", "epiloom; its first call", "gemlib; its first call", "Ratio"]
+    table(header, (row_of(case, own, theirs.get(case)) for case, own in ours.items()))
+    print(afresh(sparse_outbreak))
