@@ -25,6 +25,8 @@ DECIMAL_MARKS = (".", ",")
 def as_text(cell: Any) -> str:
     if isinstance(cell, str):
         return unicodedata.normalize("NFC", cell.strip())
+    if isinstance(cell, int):
+        return str(cell)
     if isinstance(cell, pd.Period):
         return str(cell.end_time.date())
     # A column of whole numbers gains decimal points as soon as it has a gap.

@@ -167,7 +167,7 @@ def _format_of(table: Table, column: str) -> str:
     texts = [text for text in table.distinct(column)[1] if re.search(r"\d", text)]
     if all(map(_ISO.fullmatch, texts)) and texts:
         return "year_first"
-    numbers = [text for text in texts if marks_of(text)]
+    numbers = [text for text in texts if text.isdecimal() or marks_of(text)]
     if 2 * len(numbers) > len(texts):
         return _format_of_numbers(table, column, numbers)
     return _format_of_dates(table, column, texts) if texts else "year_first"

@@ -1,5 +1,6 @@
 """Each kind of dynamics, as one way of moving counts across one step of a schedule."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +49,9 @@ def fixed_step_ode(
     transitions: Transitions, key: Key, counts: Counts, parameters: Any, step: Step
 ) -> Counts:
     field = vector_field(transitions, parameters, counts)
-    return in_fixed_steps(refined_rk4, field, step.start, counts, step.duration, step.h)
+    has_particles = bool(parameters.structure.latents) and not isinstance(key, StandIn)
+    method = functools.partial(refined_rk4, in_pairs=has_particles)
+    return in_fixed_steps(method, field, step.start, counts, step.duration, step.h)
 
 
 def diffusion(

@@ -49,6 +49,7 @@ def polynomial(coefficients: Sequence[Any], x: Any) -> Any:
     return total
 
 
+@jax.jit  # so that it is traced once
 def _log_of_sum(total: Array, excess: Array) -> Array:
     """log(total), given `excess` = total - 1 to full precision."""
     bits = lax.bitcast_convert_type(total, jnp.int64)

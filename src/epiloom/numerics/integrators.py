@@ -43,19 +43,34 @@ def _choose(flag: Array, chosen: Any, other: Any) -> Any:
 
 
 def rk4(
-    field: Traced, start: Array, state: Any, duration: Array, step: Array, halvings: Any = 0
+    field: Traced,
+    start: Array,
+    state: Any,
+    duration: Array,
+    step: Array,
+    halvings: Any = 0,
+    in_pairs: bool = False,
 ) -> Any:
-    """The classical fourth-order method in equal steps of at most `step`, with no safeguard."""
+    """The classical fourth-order method in equal steps of at most `step`, with no safeguard.
+
+    XLA copies the state at each turn of a loop with one step, but not of one with two. So steps
+    `in_pairs` save a large batch a tenth of its time, and take longer to compile.
+    """
     steps = jnp.fmax(jnp.ceil(duration / step - 1e-9), 1).astype(int) << halvings
     h = duration / steps
 
     def advance(index: Array, state: Any) -> Any:
         return in_one_loop(classical(field, start + index * h, state, h))
 
-    return lax.fori_loop(0, steps, advance, state)
+    if not in_pairs:
+        return lax.fori_loop(0, steps, advance, state)
+    state = lax.fori_loop(0, steps // 2, lambda i, x: advance(2 * i + 1, advance(2 * i, x)), state)
+    return lax.fori_loop(steps - steps % 2, steps, advance, state)
 
 
-def refined_rk4(field: Traced, start: Array, state: Any, duration: Array, step: Array) -> Any:
+def refined_rk4(
+    field: Traced, start: Array, state: Any, duration: Array, step: Array, in_pairs: bool = False
+) -> Any:
     """`rk4`, done again with the step halved for as long as its result is out of range."""
 
     def retake(carry: tuple[Array, Any]) -> tuple[Array, Any]:
@@ -67,7 +82,7 @@ def refined_rk4(field: Traced, start: Array, state: Any, duration: Array, step: 
         halvings, result = carry
         return any_in_batch(~_in_range(result)) & (halvings <= MOST_HALVINGS)
 
-    first = rk4(field, start, state, duration, step)
+    first = rk4(field, start, state, duration, step, in_pairs=in_pairs)
     return lax.while_loop(unfinished, retake, (jnp.asarray(1), first))[1]
 
 

@@ -4,6 +4,7 @@ The hash is SplitMix64's (Steele, Lea and Flood 2014), five times as fast as JAX
 generator. Children are ordinary JAX keys, so a user's code may pass them to `jax.random`.
 """
 
+import functools
 import math
 import numbers
 import zlib
@@ -48,9 +49,13 @@ def child(key: Key, label: ArrayLike | str) -> Key:
     """
     if isinstance(key, StandIn):
         return key.child(label)
+    return _child(key, _number_of(label) if isinstance(label, str) else label)
+
+
+@jax.jit  # so that it is traced once
+def _child(key: Array, number: ArrayLike) -> Array:
     # Only the label is hashed, so that particles which share a label share that work. The
     # multiplication makes the order of labels matter, and `uniform` hashes the whole.
-    number = _number_of(label) if isinstance(label, str) else label
     word = _scrambled(key) + _mix(_sequence(number))
     halves = (word >> np.array([32, 0], np.uint64)).astype(jnp.uint32)
     return jax.random.wrap_key_data(halves, impl="threefry2x32")
@@ -60,6 +65,11 @@ def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """Uniform draws on a grid of 2^52 points that is symmetric and excludes 0 and 1."""
     if isinstance(key, StandIn):
         return key.matching(jnp.full(shape, 1 / 2), 1 / 12)
+    return _uniform(key, tuple(shape))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _uniform(key: Array, shape: tuple[int, ...]) -> Array:
     bits = _mix(_scrambled(key) + _sequence(jnp.arange(math.prod(shape)).reshape(shape)))
     return lax.bitcast_convert_type((bits >> 12) | _BITS_OF_ONE, jnp.float64) - (1 - 2.0**-53)
 
