@@ -39,7 +39,7 @@ def _keep_programs_in(folder: Path) -> None:
         _make_room(folder)
         configure("jax_compilation_cache_dir", str(folder))
         configure("jax_persistent_cache_min_compile_time_secs", 0)
-        # An entry that is still being written, or a full disk, only costs a compilation.
+        # A program whose entry is half-written, or cannot be written, is simply compiled.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
@@ -48,23 +48,27 @@ def _widen_small_loops() -> None:
 
     That makes a small model's events up to five times as slow. `jit` cannot set this option.
     """
-    if "xla_backend_extra_options" not in (flags := os.environ.get("XLA_FLAGS", "")):
+    flags = os.environ.get("XLA_FLAGS", "").strip()
+    names_a_file = flags and not flags.startswith("--")
+    if not (names_a_file or "xla_backend_extra_options" in flags):
         option = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=16000"
         os.environ["XLA_FLAGS"] = f"{flags} {option}".strip()
 
 
 def apply() -> None:
-    """64-bit numbers, and a cache on disk unless the user has turned it off or has one already."""
+    """64-bit numbers, small loops, and a cache on disk: `EPILOOM_CACHE`, or JAX's, or our own."""
     configure("jax_enable_x64", True)
     _widen_small_loops()
-    folder = os.environ.get("EPILOOM_CACHE", platformdirs.user_cache_dir("epiloom"))
     if "jax" in sys.modules:
         has_one = sys.modules["jax"].config.jax_compilation_cache_dir
     else:
         has_one = os.environ.get("JAX_COMPILATION_CACHE_DIR")
-    if folder and not has_one:
+    usual = None if has_one else platformdirs.user_cache_dir("epiloom")
+    if folder := os.environ.get("EPILOOM_CACHE", usual):
         with suppress(OSError):  # a home that cannot be written
-            _keep_programs_in(Path(folder))
+            _keep_programs_in(Path(folder).expanduser().resolve())
+    elif folder == "":
+        configure("jax_compilation_cache_dir", "")
 
 
 def use_device(name: str) -> None:
@@ -77,5 +81,5 @@ def use_device(name: str) -> None:
     try:
         jax.devices(name)
     except (RuntimeError, AssertionError):
-        advice = 'Install it with pip install ".[cuda]", on a machine with an NVIDIA card.'
+        advice = "Install epiloom with its extra `cuda`, on a machine with an NVIDIA card."
         raise InputError("--device", f"JAX has no support for a GPU here. {advice}") from None

@@ -52,3 +52,11 @@ def test_a_gpu_that_is_not_there_is_refused(tmp_path):
     done = simulated(tmp_path, "--device", "gpu")
     assert (done.returncode, done.stderr.count("Error: --device")) == (2, 1)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_users_own_settings_are_kept_and_an_empty_cache_is_none(tmp_path):
+    (flags := tmp_path / "flags").write_text("--xla_cpu_parallel_codegen_split_count=1")
+    inherited = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "inherited")}
+    inherited |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    assert not simulated(tmp_path, XLA_FLAGS=str(flags), EPILOOM_CACHE="", **inherited).returncode
+    assert {path.name for path in tmp_path.iterdir()} == {"flags", "out"}

@@ -65,3 +65,14 @@ def test_shared_draws_are_the_same_draws_and_the_first_fault_is_named(small_shar
     small_shares()
     assert epiloom.simulate(model, 5, 101).equals(whole)
     assert refusal(epiloom.simulate, faulty, 30, 101) == message
+
+
+def test_a_shared_state_may_hold_a_plain_number(small_shares):
+    small_shares()
+    space = epiloom.StateSpace(
+        initial=lambda key, _: {"x": epiloom.draws.normal(key), "c": 0.0},
+        advance=lambda key, state, *_: {"x": state["x"], "c": 0.0},
+        log_density=lambda y, state, *_: -((y - state["x"]) ** 2) / 2,
+    )
+    result = epiloom.filter(space, [0.0], epiloom.ParticleFilter(particles=4000))
+    assert result.log_likelihood == pytest.approx(-np.log(2) / 2, abs=0.03)

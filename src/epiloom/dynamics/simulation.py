@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.dynamics.prepare import Prepared
-from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
+from epiloom.numerics.batch import divided_up, holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import Progress, compile_loop, padded, require_room, spans
 from epiloom.numerics.threads import even_shares, side_by_side
@@ -86,7 +86,7 @@ def sample_paths(
     require_room("draws", rows * draws * width(shapes), "Ask for fewer draws or fewer rows.")
 
     states = jax.device_get(states or initial_states(space, key, plan.parameters, draws))
-    size = -(-draws // even_shares(states))
+    size = divided_up(draws, even_shares(states))
 
     def beginning(first: int) -> _Paths:
         own = min(first, draws - size) + np.arange(size)  # the last may overlap the one before

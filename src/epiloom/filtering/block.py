@@ -52,7 +52,7 @@ class Blockwise:
         return belief, None
 
     def move(self, belief: Members, choice: None, turn: Turn, particle: Array) -> Tree:
-        return advanced(self.space, belief.filtered, particle, turn, particle)
+        return advanced(self.space, member(belief.filtered, particle), turn, particle)
 
     def gather(self, belief: Members, moved: Tree, turn: Turn) -> Members:
         return self.correct(Members.of(moved), turn)

@@ -51,12 +51,10 @@ def first_particles(space: StateSpace, key: Array, parameters: Tree, count: int)
     return initial_states(space, key, parameters, count)
 
 
-def advanced(
-    space: StateSpace, particles: Tree, parent: Array, turn: Turn, particle: Array
-) -> Tree:
-    """A new particle, one step on from its parent."""
+def advanced(space: StateSpace, state: Tree, turn: Turn, particle: Array) -> Tree:
+    """A particle, one step on from its parent's state."""
     key = particle_key(turn.key, turn.number, particle)
-    return space.advance(key, member(particles, parent), turn.parameters, turn.step)
+    return jax.tree.map(jnp.asarray, space.advance(key, state, turn.parameters, turn.step))
 
 
 def _terms(space: StateSpace, state: Tree, turn: Turn) -> Tree:
@@ -106,7 +104,6 @@ class Bootstrap:
         """The cloud with new weights and parents, and where each parent is among its particles."""
         key, own = child(turn.key, turn.number), jnp.arange(self.count, dtype=jnp.uint32)
         due = cloud.observed & (cloud.health <= turn.tuning * self.count)
-        due &= jnp.isfinite(cloud.log_likelihood)  # or else the cloud must stay, to show why
 
         def resampled() -> Array:
             return jnp.where(due, systematic(uniform(child(key, "resample")), cloud.reached), own)
@@ -120,12 +117,12 @@ class Bootstrap:
         moved = self.refresh(child(key, "refresh"), chosen, due, turn)
         return cloud._replace(particles=moved), own
 
+    def _advanced(self, cloud: Cloud, places: Array, turn: Turn, particle: Array) -> Tree:
+        return advanced(self.space, member(cloud.particles, places[particle]), turn, particle)
+
     def predict(self, cloud: Cloud, turn: Turn) -> Cloud:
         cloud, places = self.choose(cloud, turn)
-
-        def advance(particle: Array) -> Tree:
-            return advanced(self.space, cloud.particles, places[particle], turn, particle)
-
+        advance = functools.partial(self._advanced, cloud, places, turn)
         moved = map_in_tiles(advance, cloud.particles, self.space.scratch)
         return cloud._replace(particles=moved, observed=jnp.array(False))
 
@@ -140,17 +137,17 @@ class Bootstrap:
         return jnp.where(faulty, jnp.nan, lax.cond(is_observed(turn.seen), total, lambda: 0.0))
 
     def move(self, cloud: Cloud, places: Array, turn: Turn, particle: Array) -> tuple[Tree, Array]:
-        state = advanced(self.space, cloud.particles, places[particle], turn, particle)
+        state = self._advanced(cloud, places, turn, particle)
         return state, self._log_weight(state, turn)
 
     def correct(self, cloud: Cloud, turn: Turn) -> Cloud:
-        weights = jax.vmap(self._log_weight, (0, None))(cloud.particles, turn)
-        return self.gather(cloud, (cloud.particles, weights), turn)
+        gains = jax.vmap(self._log_weight, (0, None))(cloud.particles, turn)
+        return self.gather(cloud, (cloud.particles, gains), turn)
 
     def gather(self, cloud: Cloud, moved: tuple[Tree, Array], turn: Turn) -> Cloud:
         """The cloud of some particles, given what the observation adds to their log weights."""
-        log_weights, observed = cloud.log_weights, is_observed(turn.seen)
-        joint = log_weights + moved[1]
+        (particles, gains), log_weights = moved, cloud.log_weights
+        joint, observed = log_weights + gains, is_observed(turn.seen)
         top = joint.max()
         collapsed = top == -jnp.inf
         weights = relative_weights(joint, top)
@@ -158,7 +155,7 @@ class Bootstrap:
         total = reached[-1]
         log_likelihood = jnp.where(observed | jnp.isnan(total), top + jnp.log(total), 0.0)
         return cloud._replace(
-            particles=moved[0],
+            particles=particles,
             log_weights=jnp.where(collapsed, log_weights, joint - log_likelihood),
             predicted_log_weights=log_weights,
             reached=reached,

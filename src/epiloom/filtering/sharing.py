@@ -14,7 +14,7 @@ from jax import Array
 
 from epiloom.filtering.engine import Belief, Divisible
 from epiloom.filtering.problem import Position, Problem
-from epiloom.numerics.batch import SMALLEST_TILE, tile_size, tiled, tiles_in
+from epiloom.numerics.batch import SMALLEST_TILE, divided_up, tile_size, tiled, tiles_in
 from epiloom.numerics.loops import compile_loop
 from epiloom.numerics.threads import cores, even_shares, side_by_side
 from epiloom.state_space import Tree
@@ -38,9 +38,9 @@ class _Shares(NamedTuple):
     @classmethod
     def of(cls, belief: Belief, scratch: int) -> "_Shares":
         count, even = _count(belief), even_shares(belief[0], SMALLEST_TILE)
-        size = tile_size(count, even * -(-tiles_in(belief[0], scratch) // even))
-        tiles = -(-count // size)
-        return cls(size, tiles, -(-tiles // cores()))
+        size = tile_size(count, even * divided_up(tiles_in(belief[0], scratch), even))
+        tiles = divided_up(count, size)
+        return cls(size, tiles, divided_up(tiles, cores()))
 
 
 @functools.partial(compile_loop, static_argnums=0, donate_argnums=2)
@@ -89,11 +89,10 @@ def filtered(engine: Divisible, problem: Problem, now: Position, stop: int) -> P
     firsts = np.arange(0, shares.tiles, shares.each)
     parts = [_room(engine, shares, problem, now) for _ in firsts]
     for _ in range(int(now.steps_done), stop):
+        if not np.isfinite(np.asarray(now.belief.log_likelihood)):
+            break
         now, choice = _chosen(engine, problem, now)
         move = functools.partial(_moved, engine, shares, problem, now, choice)
         parts = side_by_side(move, parts, firsts, fetch=jax.block_until_ready)
-        # Looking any sooner would leave the cores idle while Python makes these calls.
-        if not np.isfinite(np.asarray(now.belief.log_likelihood)):
-            break
         now = _gathered(engine, problem, now, parts)
     return now

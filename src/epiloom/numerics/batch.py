@@ -71,6 +71,11 @@ def stored(values: Array) -> Array:
     return in_one_loop((values, -values))[0]
 
 
+def divided_up(count: int, by: int) -> int:
+    """The quotient, rounded up."""
+    return -(-count // by)
+
+
 def tiles_in(batch: Any, scratch: int = 1) -> int:
     """Into how many tiles to cut a batch, for the temporaries of each to stay in a CPU's cache.
 
@@ -80,11 +85,11 @@ def tiles_in(batch: Any, scratch: int = 1) -> int:
     if not on_a_cpu():
         return 1
     count = len(jax.tree.leaves(batch)[0])
-    return -(-count // max(TILE_NUMBERS * count // (scratch * width(batch)), SMALLEST_TILE))
+    return divided_up(count, max(TILE_NUMBERS * count // (scratch * width(batch)), SMALLEST_TILE))
 
 
 def tile_size(count: int, tiles: int) -> int:
-    return min(-(-count // (16 * tiles)) * 16, count)  # whole SIMD vectors
+    return min(divided_up(count, 16 * tiles) * 16, count)  # whole SIMD vectors
 
 
 def tiled(function: Callable[[Array], Any], batch: Any, size: int, tiles: Any) -> Any:
@@ -106,7 +111,7 @@ def map_in_tiles(function: Callable[[Array], Any], like: Any, scratch: int = 1) 
     if (tiles := tiles_in(like, scratch)) == 1:
         return jax.vmap(function)(jnp.arange(count))
     size = tile_size(count, tiles)
-    return tiled(function, jax.tree.map(jnp.zeros_like, like), size, -(-count // size))
+    return tiled(function, jax.tree.map(jnp.zeros_like, like), size, divided_up(count, size))
 
 
 def holds_nan(tree: Any) -> Array:

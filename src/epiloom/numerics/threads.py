@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from epiloom.numerics.batch import joined, member, on_a_cpu, width
+from epiloom.numerics.batch import divided_up, joined, member, on_a_cpu, width
 
 _FEWEST_NUMBERS, _MOST_SHARES = 25_000, 32
 
@@ -39,7 +39,7 @@ def even_shares(batch: Any, fewest_members: int = 1) -> int:
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), __name__)
+    return ThreadPoolExecutor(cores(), thread_name_prefix=__name__)
 
 
 def side_by_side(
@@ -61,6 +61,6 @@ def side_by_side(
 def in_batches(function: Callable[..., Any], lanes: int, *arrays: Any) -> Any:
     """`function` of arrays of any length, from calls on `lanes` rows each, which compile once."""
     count = len(arrays[0])
-    batches = np.minimum(np.arange(-(-count // lanes) * lanes), count - 1).reshape(-1, lanes)
+    batches = np.minimum(np.arange(divided_up(count, lanes) * lanes), count - 1).reshape(-1, lanes)
     found = side_by_side(lambda rows: function(*member(arrays, rows)), batches)
     return member(joined(found), slice(count))
