@@ -1,5 +1,6 @@
 """How JAX is set up for the whole process, without waiting for it to load."""
 
+import itertools
 import os
 import re
 import sys
@@ -13,7 +14,8 @@ from epiloom.errors import InputError, require_known
 
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda,cpu"}
 _PROGRAM = re.compile(r"-[0-9a-f]{64}-cache$")
-MOST_PROGRAMS = 5000  # of about 100 kB each
+MOST_BYTES = 10**9
+_LEAST_BYTES = 200_000  # that a program counts as, so that the folder stays quick to list
 
 
 def configure(name: str, value: object) -> None:
@@ -24,12 +26,13 @@ def configure(name: str, value: object) -> None:
 
 
 def _make_room(folder: Path) -> None:
-    """JAX can do this too, but it then reads the whole folder for each program that it adds."""
-    names = [name for name in os.listdir(folder) if _PROGRAM.search(name)]  # noqa: PTH208
-    if len(names) > MOST_PROGRAMS:
-        with suppress(FileNotFoundError):  # another process is doing the same
-            oldest_first = sorted((folder / name for name in names), key=os.path.getmtime)
-            for path in oldest_first[: -MOST_PROGRAMS // 2]:
+    """Removes the oldest. JAX can too, but it then reads the whole folder for each program that it adds."""
+    with suppress(FileNotFoundError):  # another process is doing the same
+        programs = [(x.stat(), x) for x in folder.iterdir() if _PROGRAM.search(x.name)]
+        programs.sort(key=lambda program: -program[0].st_mtime)
+        totals = itertools.accumulate(max(about.st_size, _LEAST_BYTES) for about, _ in programs)
+        for total, (_, path) in zip(totals, programs, strict=True):
+            if total > MOST_BYTES:
                 path.unlink()
 
 

@@ -39,7 +39,7 @@ def test_a_repeated_command_compiles_nothing_and_a_damaged_cache_changes_nothing
 
 
 def test_a_full_cache_loses_its_oldest_programs_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(jax_setup, "MOST_PROGRAMS", 4)
+    monkeypatch.setattr(jax_setup, "MOST_BYTES", 400_000)
     for age, name in enumerate(["notes.txt", *(f"jit_f-{x * 64}-cache" for x in "edcba")]):
         (tmp_path / name).touch()
         os.utime(tmp_path / name, (age, age))

@@ -46,7 +46,7 @@ def _year_and_week(table: Table) -> list[str]:
 
 
 def _holds_dates(table: Table, column: str) -> bool:
-    return is_date(table.text(column)[len(table) // 2])
+    return len(table) > 0 and is_date(table.text(column)[len(table) // 2])
 
 
 def time_columns(table: Table, settings: DataSettings) -> Sequence[str]:

@@ -47,10 +47,8 @@ def _run(space: StateSpace, plan: _Plan, paths: _Paths, stop: int) -> _Paths:
         index = paths.steps_done
 
         def move(path: Array) -> Tree:
-            key, step = (
-                particle_key(plan.key, index, paths.numbers[0] + path),
-                member(plan.steps, index),
-            )
+            key = particle_key(plan.key, index, paths.numbers[0] + path)
+            step = member(plan.steps, index)
             return space.advance(key, member(paths.states, path), plan.parameters, step)
 
         states = map_in_tiles(move, paths.states, space.scratch)

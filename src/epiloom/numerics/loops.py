@@ -21,7 +21,6 @@ _OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # XLA uses a CPU's widest vectors only when asked to
     # YNNPACK shares a sum among its threads, so the last digits would depend on the cores.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",  # which makes three loops of each `any`
 }
 compile_loop = functools.partial(jax.jit, compiler_options=_OPTIONS)
 """`jax.jit` for an outermost loop."""
