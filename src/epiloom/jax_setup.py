@@ -26,7 +26,7 @@ def configure(name: str, value: object) -> None:
 
 
 def _make_room(folder: Path) -> None:
-    """Removes the oldest. JAX can too, but it then reads the whole folder for each program that it adds."""
+    """Removes the oldest. JAX can too, but it then reads the folder for each program it adds."""
     with suppress(FileNotFoundError):  # another process is doing the same
         programs = [(x.stat(), x) for x in folder.iterdir() if _PROGRAM.search(x.name)]
         programs.sort(key=lambda program: -program[0].st_mtime)
