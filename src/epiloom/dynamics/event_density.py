@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from epiloom.dynamics.hazards import Afresh, Book, Event, keeper
 from epiloom.dynamics.transitions import Counts, Transitions
-from epiloom.numerics.batch import width
+from epiloom.numerics.batch import divided_up, width
 from epiloom.numerics.integrators import adaptive, piecewise
 from epiloom.numerics.traced import traced
 
@@ -59,8 +59,8 @@ def hazards_and_exposures(
     """
     hazards = keeper(transitions, parameters, counts, _FEWEST_UNITS, holds=False)
     rows = len(times)
-    blocks = -(-rows // max(_BLOCK_NUMBERS // width(counts), _FEWEST_IN_BLOCK))
-    size = -(-rows // blocks)
+    blocks = divided_up(rows, max(_BLOCK_NUMBERS // width(counts), _FEWEST_IN_BLOCK))
+    size = divided_up(rows, blocks)
 
     def in_blocks(column: Array, filler: Any) -> Array:
         filled = jnp.append(column, jnp.full(blocks * size - rows, filler, column.dtype))

@@ -19,7 +19,7 @@ from epiloom.filtering.run import BREAKDOWN, Record, Run, health_of, swept
 from epiloom.inference.charts import Atlas
 from epiloom.inference.effort import seconds_of
 from epiloom.inference.target import Failure, Target
-from epiloom.numerics.batch import joined, member
+from epiloom.numerics.batch import divided_up, joined, member
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import compile_loop
 from epiloom.numerics.threads import in_batches
@@ -179,7 +179,7 @@ class Likelihood:
 
     def afresh(self, coordinates: np.ndarray) -> float:
         """At one point, from the mean of several runs if they differ."""
-        count = min(-(-_PARTICLES_AFRESH // self.method.size), 200) if self.is_noisy else 1
+        count = min(divided_up(_PARTICLES_AFRESH, self.method.size), 200) if self.is_noisy else 1
         return float(logsumexp(self(np.tile(coordinates, (count, 1)))) - np.log(count))
 
     def screened(self, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -52,7 +52,7 @@ def _html(page: Page, title: str | None, parts: Iterable[Part]) -> str:
 
 def whole(page: Page, title: str) -> str:
     """A document. All text is escaped."""
-    return _html(page, title or "Report", page.parts)
+    return _html(page, title, page.parts)
 
 
 def excerpt(page: Page) -> str:
