@@ -157,6 +157,8 @@ def test_a_total_is_not_added_to_its_parts():
     [
         (["a", "b", "Total"], [2, 1, 3], "Total"),
         (["a", "b", "Italia"], [500, 600, 1111], "Italia"),
+        (["a", "b", "All ages"], [2, 1, 3], "All ages"),
+        (["Allegheny", "Erie", "York"], [900, 200, 300], None),
         (["men", "women", "unknown"], [1010, 1000, 1], None),
     ],
 )

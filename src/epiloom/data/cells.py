@@ -47,6 +47,11 @@ def names_a_total(text: str) -> bool:
     return bool(_TOTAL.search(folded(text)))
 
 
+def names_all(text: str) -> bool:
+    """Whether it names a total, or is a label such as "All ages"."""
+    return names_a_total(text) or bool(re.match(r"alle?\b", folded(text)))
+
+
 def _unpadded(text: str) -> str:
     """A spreadsheet turns the code 06 into 6."""
     return _PADDING.sub("", folded(text))

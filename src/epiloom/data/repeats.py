@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from epiloom.data.cells import names_a_total
+from epiloom.data.cells import names_all
 from epiloom.data.shapes import Part
 from epiloom.data.tables import Table
 from epiloom.errors import InputError, counted, listing
@@ -49,7 +49,7 @@ def _total_among(labels: np.ndarray, slots: np.ndarray, values: np.ndarray) -> s
         return None
     by_label = sums.groupby(level=1).sum().sort_values(ascending=False)
     top = by_label.index[0]
-    if names_a_total(top) or top.lower().startswith("all"):
+    if names_all(top):
         return top
     own = sums.xs(top, level=1).reindex(whole.index, fill_value=0)
     ratios = (own / (whole - own))[shared & (whole >= _TELLING_SUM)]

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from epiloom.data.cells import as_text, folded, marks_of, names_a_total
+from epiloom.data.cells import as_text, folded, marks_of, names_a_total, names_all
 from epiloom.data.dates import is_date, require_times, times_in
 from epiloom.data.settings import DataSettings
 from epiloom.data.tables import Table
@@ -103,7 +103,7 @@ def _is_remark(time: str, cells: Sequence[Any]) -> bool:
         return True
     if re.search(r"\d", time):
         return names_a_total(time)
-    return time.lower().startswith("all") or any(names_a_total(as_text(x)) for x in cells)
+    return names_all(time) or any(names_a_total(as_text(x)) for x in cells)
 
 
 def _require_one_table(table: Table, column: str) -> None:
