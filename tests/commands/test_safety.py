@@ -35,12 +35,14 @@ def contents():
         ["filter", SMALL[0], "link.csv"],
         ["fit", *SMALL, "--update", "out/fit.nc"],
         ["show", "model.toml"],
+        ["fit", SMALL[0], "out/checkpoint.db"],
     ],
-    ids=["data", "a link to data", "an earlier fit", "a table of the model"],
+    ids=["data", "a link to data", "an earlier fit", "a table of the model", "a checkpoint"],
 )
 def test_an_input_is_never_overwritten(arguments):
     Path("out").mkdir()
     shutil.copy(SMALL[1], "out/states.csv")
+    shutil.copy(SMALL[1], "out/checkpoint.db")
     shutil.copy(REFERENCE / "fit_format_1.nc", "out/fit.nc")
     Path("link.csv").symlink_to("out/states.csv")
     Path("out/flows.csv").write_text("place\na\nb\n")

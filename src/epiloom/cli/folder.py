@@ -12,10 +12,11 @@ from epiloom.errors import InputError, listing
 
 
 @contextmanager
-def writing(out: Path, names: Collection[str]) -> Iterator[Path]:
+def writing(out: Path, names: Collection[str], *in_place: str) -> Iterator[Path]:
     """A scratch folder, whose files move to `out` once the block has succeeded.
 
-    `names` are all that the command may write, and so may not read.
+    `names` are all that the command may write, and so may not read. Nor may it read the files
+    that it keeps `in_place` as it goes.
     """
     from epiloom.data.files import replacing, sparing
 
@@ -23,7 +24,7 @@ def writing(out: Path, names: Collection[str]) -> Iterator[Path]:
         raise InputError(str(out), "is a file, or lies in one. Name a folder as --out.")
     scratch = out / f".{os.getpid()}.part"
     try:
-        with sparing([out / name for name in names]):
+        with sparing([out / name for name in (*names, *in_place)]):
             yield scratch
         written = sorted(x.name for x in scratch.glob("*"))
         for file in [x for x in scratch.rglob("*") if x.is_file()]:

@@ -91,7 +91,7 @@ def backtest(
     from epiloom.api.backtests.folder import FORECASTS, RECORD
 
     options = {"method": method, "filter": filter_name, "horizon": horizon, "draws": draws}
-    with writing(out, outputs.FILES["backtest"]) as folder:
+    with writing(out, outputs.FILES["backtest"], RECORD) as folder:
         loaded = load_model(model, changes, particles, dynamics=dynamics, **options)
         with resumable(out / RECORD), bar("Rounds") as progress:
             where: dict[str, Any] = {"out": out, "workers": workers, "scheduler": scheduler}

@@ -173,7 +173,7 @@ def _fit(
     from epiloom.api.forecasting import hub_of
 
     checkpoint, ahead = out / outputs.CHECKPOINT_FILE, None
-    with writing(out, outputs.FILES[command]) as folder:
+    with writing(out, outputs.FILES[command], checkpoint.name) as folder:
         hub_of((model := load()).forecast)  # a fault in the hub's rules is found before the fit
         before = epiloom.load_fit(earlier) if earlier else None
         with resumable(checkpoint), bar("Fitting") as progress:
