@@ -15,7 +15,7 @@ from epiloom.api.tasks import chosen_filter, task_of
 from epiloom.data.sources import Source
 from epiloom.dynamics.derived import completed, without_stale
 from epiloom.errors import InputError, require_known
-from epiloom.filtering.run import swept
+from epiloom.filtering.passes import swept
 from epiloom.model.delays import all_fit
 from epiloom.model.model import Model
 from epiloom.model.scope import Scope, unguarded

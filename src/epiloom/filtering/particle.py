@@ -9,7 +9,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from epiloom.filtering.engine import Sample, Smoothed, Turn, is_observed
 from epiloom.numerics.batch import any_in_batch, holds_nan, map_in_tiles, member, width
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.loops import require_room
-from epiloom.numerics.resampling import relative_weights, running_total, systematic
+from epiloom.numerics.resampling import Sums, summed, systematic
 from epiloom.state_space import StateSpace, Tree, initial_states, particle_key
 
 if TYPE_CHECKING:
@@ -33,12 +33,12 @@ class Cloud(NamedTuple):
 
     particles: Tree
     log_weights: Array
-    predicted_log_weights: Array  # before the step's observation
-    reached: Array  # the running total of the weights, on any scale
-    observed: Array  # whether the step had one
+    observed: Array  # whether the step had an observation
     parents: Array  # in the cloud of the step before
-    health: Array  # the effective sample size
-    log_likelihood: Array  # of that observation given the earlier ones; NaN after a fault
+    predicted_log_weights: Any = None  # before the observation
+    reached: Any = None  # the running total of the weights, on any scale
+    health: Any = None  # the effective sample size
+    log_likelihood: Any = None  # of the observation given the earlier ones; NaN after a fault
 
 
 Refresh = Callable[[Array, Cloud, Array, Turn], Tree]
@@ -100,13 +100,21 @@ class Bootstrap:
             log_likelihood=jnp.zeros(()),
         )
 
-    def choose(self, cloud: Cloud, turn: Turn) -> tuple[Cloud, Array]:
-        """The cloud with new weights and parents, and where each parent is among its particles."""
-        key, own = child(turn.key, turn.number), jnp.arange(self.count, dtype=jnp.uint32)
-        due = cloud.observed & (cloud.health <= turn.tuning * self.count)
+    def is_due(self, cloud: Cloud, tuning: Any) -> Array:
+        """Whether the next step begins by resampling."""
+        return cloud.observed & (cloud.health <= tuning * self.count)
+
+    def choose(self, cloud: Cloud, turn: Turn, first: Any = 0) -> tuple[Cloud, Array]:
+        """The cloud with new weights and parents, and where each parent is among its particles.
+
+        It may be part of a whole, from the `first` particle on, but `reached` is the whole's.
+        """
+        key, size = child(turn.key, turn.number), len(cloud.log_weights)
+        own, due = (first + jnp.arange(size)).astype(jnp.uint32), self.is_due(cloud, turn.tuning)
 
         def resampled() -> Array:
-            return jnp.where(due, systematic(uniform(child(key, "resample")), cloud.reached), own)
+            offset = uniform(child(key, "resample"))
+            return jnp.where(due, systematic(offset, cloud.reached, self.count, first, size), own)
 
         parents = lax.cond(any_in_batch(due), resampled, lambda: own)
         log_weights = jnp.where(due, -jnp.log(self.count), cloud.log_weights)
@@ -126,8 +134,8 @@ class Bootstrap:
         moved = map_in_tiles(advance, cloud.particles, self.space.scratch)
         return cloud._replace(particles=moved, observed=jnp.array(False))
 
-    def _log_weight(self, state: Tree, turn: Turn) -> Array:
-        """0 if all of the observation is missing, and NaN for a state that holds NaN."""
+    def gain(self, state: Tree, turn: Turn) -> Array:
+        """In log weight: 0 if all of the observation is missing, and NaN if the state holds it."""
 
         def total() -> Array:
             terms = jax.tree.leaves(_terms(self.space, state, turn))
@@ -138,31 +146,28 @@ class Bootstrap:
 
     def move(self, cloud: Cloud, places: Array, turn: Turn, particle: Array) -> tuple[Tree, Array]:
         state = self._advanced(cloud, places, turn, particle)
-        return state, self._log_weight(state, turn)
+        return state, self.gain(state, turn)
 
     def correct(self, cloud: Cloud, turn: Turn) -> Cloud:
-        gains = jax.vmap(self._log_weight, (0, None))(cloud.particles, turn)
+        gains = jax.vmap(self.gain, (0, None))(cloud.particles, turn)
         return self.gather(cloud, (cloud.particles, gains), turn)
 
     def gather(self, cloud: Cloud, moved: tuple[Tree, Array], turn: Turn) -> Cloud:
         """The cloud of some particles, given what the observation adds to their log weights."""
-        (particles, gains), log_weights = moved, cloud.log_weights
-        joint, observed = log_weights + gains, is_observed(turn.seen)
-        top = joint.max()
+        particles, joint = moved[0], cloud.log_weights + moved[1]
+        cloud = cloud._replace(particles=particles, observed=is_observed(turn.seen))
+        return self.weighted(cloud, joint, *summed(joint))
+
+    def weighted(self, cloud: Cloud, joint: Array, reached: Array, sums: Sums) -> Cloud:
+        """The cloud with these log weights, which are not yet normalised."""
+        top, total, squares = sums
         collapsed = top == -jnp.inf
-        weights = relative_weights(joint, top)
-        reached = running_total(weights)
-        total = reached[-1]
-        log_likelihood = jnp.where(observed | jnp.isnan(total), top + jnp.log(total), 0.0)
+        log_likelihood = jnp.where(cloud.observed | jnp.isnan(total), top + jnp.log(total), 0.0)
         return cloud._replace(
-            particles=particles,
-            log_weights=jnp.where(collapsed, log_weights, joint - log_likelihood),
-            predicted_log_weights=log_weights,
+            log_weights=jnp.where(collapsed, cloud.log_weights, joint - log_likelihood),
+            predicted_log_weights=cloud.log_weights,
             reached=reached,
-            observed=observed,
-            health=jnp.where(
-                collapsed, 0.0, jnp.minimum(total**2 / (weights @ weights), self.count)
-            ),
+            health=jnp.where(collapsed, 0.0, jnp.minimum(total**2 / squares, self.count)),
             log_likelihood=log_likelihood,
         )
 

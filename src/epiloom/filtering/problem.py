@@ -29,6 +29,12 @@ class Problem(NamedTuple):
         length = length if self.length is None else np.int64(self.length)
         return self._replace(steps=steps, observations=observations, length=length)
 
+    @property
+    def observed(self) -> np.ndarray:
+        """Whether each step has any observation."""
+        seen = [np.asarray(x)[: self.length] for x in jax.tree.leaves(self.observations)]
+        return np.any([~np.isnan(x).reshape(len(x), -1).all(axis=1) for x in seen], axis=0)
+
     def turn(self, index: Any) -> Turn:
         step, seen = member((self.steps, self.observations), index)
         return Turn(self.key, index, self.parameters, step, seen, self.tuning)

@@ -13,9 +13,10 @@ import numpy as np
 from jax import Array
 
 from epiloom.filtering.engine import Belief, Divisible
+from epiloom.filtering.passes import Pass
 from epiloom.filtering.problem import Position, Problem
 from epiloom.numerics.batch import SMALLEST_TILE, divided_up, tile_size, tiled, tiles_in
-from epiloom.numerics.loops import compile_loop
+from epiloom.numerics.loops import compile_loop, compile_share
 from epiloom.numerics.threads import cores, even_shares, side_by_side
 from epiloom.state_space import Tree
 
@@ -30,17 +31,22 @@ def is_worthwhile(belief: Belief) -> bool:
     return even_shares(belief[0], SMALLEST_TILE) >= _FEWEST_SHARES
 
 
-class _Shares(NamedTuple):
+class Tiles(NamedTuple):
     size: int  # of a tile
-    tiles: int
+    number: int
     each: int  # the most tiles that one core takes
 
     @classmethod
-    def of(cls, belief: Belief, scratch: int) -> "_Shares":
+    def of(cls, belief: Belief, scratch: int, takers: int) -> "Tiles":
         count, even = _count(belief), even_shares(belief[0], SMALLEST_TILE)
         size = tile_size(count, even * divided_up(tiles_in(belief[0], scratch), even))
         tiles = divided_up(count, size)
-        return cls(size, tiles, divided_up(tiles, cores()))
+        return cls(size, tiles, divided_up(tiles, takers))
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """Each core's first tile."""
+        return np.arange(0, self.number, self.each)
 
 
 @functools.partial(compile_loop, static_argnums=0, donate_argnums=2)
@@ -50,17 +56,17 @@ def _chosen(engine: Divisible, problem: Problem, now: Position) -> tuple[Positio
 
 
 @functools.partial(compile_loop, static_argnums=(0, 1))
-def _room(engine: Divisible, shares: _Shares, problem: Problem, now: Position) -> Tree:
+def _room(engine: Divisible, tiles: Tiles, problem: Problem, now: Position) -> Tree:
     """For one core's results. It is used again and again, since fresh memory is slow to touch."""
     turn = problem.turn(0)
     one = jax.eval_shape(lambda: engine.move(*engine.choose(now.belief, turn), turn, jnp.array(0)))
-    return jax.tree.map(lambda x: jnp.zeros((shares.each * shares.size, *x.shape), x.dtype), one)
+    return jax.tree.map(lambda x: jnp.zeros((tiles.each * tiles.size, *x.shape), x.dtype), one)
 
 
-@functools.partial(compile_loop, static_argnums=(0, 1), donate_argnums=5)
+@functools.partial(compile_share, static_argnums=(0, 1), donate_argnums=5)
 def _moved(
     engine: Divisible,
-    shares: _Shares,
+    tiles: Tiles,
     problem: Problem,
     now: Position,
     choice: Any,
@@ -70,10 +76,10 @@ def _moved(
     """One core's particles, from this tile on. The last tile may have spare copies."""
 
     def move(index: Array) -> Tree:
-        particle = jnp.minimum(tile * shares.size + index, _count(now.belief) - 1)
+        particle = jnp.minimum(tile * tiles.size + index, _count(now.belief) - 1)
         return engine.move(now.belief, choice, problem.turn(now.steps_done), particle)
 
-    return tiled(move, room, shares.size, jnp.minimum(shares.each, shares.tiles - tile))
+    return tiled(move, room, tiles.size, jnp.minimum(tiles.each, tiles.number - tile))
 
 
 @functools.partial(compile_loop, static_argnums=0, donate_argnums=2, keep_unused=True)
@@ -83,16 +89,16 @@ def _gathered(engine: Divisible, problem: Problem, now: Position, parts: list[Tr
     return now.after(belief, belief.health)
 
 
-def filtered(engine: Divisible, problem: Problem, now: Position, stop: int) -> Position:
-    """Up to step `stop`, or to a collapse or a fault."""
-    shares = _Shares.of(now.belief, engine.space.scratch)
-    firsts = np.arange(0, shares.tiles, shares.each)
-    parts = [_room(engine, shares, problem, now) for _ in firsts]
-    for _ in range(int(now.steps_done), stop):
-        if not np.isfinite(np.asarray(now.belief.log_likelihood)):
-            break
-        now, choice = _chosen(engine, problem, now)
-        move = functools.partial(_moved, engine, shares, problem, now, choice)
-        parts = side_by_side(move, parts, firsts, fetch=jax.block_until_ready)
-        now = _gathered(engine, problem, now, parts)
-    return now
+class SharedPass(Pass):
+    def __init__(self, engine: Divisible, problem: Problem, position: Position) -> None:
+        super().__init__(engine, problem, position)
+        self._tiles = Tiles.of(position.belief, engine.space.scratch, cores())
+        self._parts = [_room(engine, self._tiles, problem, position) for _ in self._tiles.firsts]
+
+    def proceed(self, stop: int) -> None:
+        engine, problem, tiles = self.engine, self.problem, self._tiles
+        while int(self.position.steps_done) < stop and self.is_sound:
+            now, choice = _chosen(engine, problem, self.position)
+            move = functools.partial(_moved, engine, tiles, problem, now, choice)
+            self._parts = side_by_side(move, self._parts, tiles.firsts, fetch=jax.block_until_ready)
+            self.position = _gathered(engine, problem, now, self._parts)

@@ -16,8 +16,9 @@ from epiloom.data.grids import has_values
 from epiloom.errors import counted
 from epiloom.filtering.engine import Turn
 from epiloom.filtering.particle import Bootstrap, Cloud
+from epiloom.filtering.passes import swept
 from epiloom.filtering.problem import Problem
-from epiloom.filtering.run import Run, swept
+from epiloom.filtering.run import Run
 from epiloom.inference.charts import Named
 from epiloom.inference.climbing import Climbed, heights_of
 from epiloom.inference.curvature import Heights, Normal, Peak, peak_of

@@ -14,8 +14,9 @@ from epiloom.dynamics.system import System
 from epiloom.filtering.choice import engine_for
 from epiloom.filtering.engine import Belief, Engine, Turn
 from epiloom.filtering.particle import Bootstrap, Cloud
+from epiloom.filtering.passes import Record, health_of, swept
 from epiloom.filtering.problem import Problem
-from epiloom.filtering.run import BREAKDOWN, Record, Run, health_of, swept
+from epiloom.filtering.run import BREAKDOWN, Run
 from epiloom.inference.charts import Atlas
 from epiloom.inference.effort import seconds_of
 from epiloom.inference.target import Failure, Target

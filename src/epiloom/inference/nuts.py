@@ -12,8 +12,8 @@ from numpyro.infer.util import ParamInfo
 from epiloom.dynamics.system import System
 from epiloom.errors import counted
 from epiloom.filtering.engine import Engine
+from epiloom.filtering.passes import swept
 from epiloom.filtering.problem import Problem
-from epiloom.filtering.run import swept
 from epiloom.inference.charts import Atlas, log_prior
 from epiloom.inference.climbing import heights_of
 from epiloom.inference.curvature import Normal

@@ -25,6 +25,11 @@ _OPTIONS = {
 compile_loop = functools.partial(jax.jit, compiler_options=_OPTIONS)
 """`jax.jit` for an outermost loop."""
 
+compile_share = functools.partial(
+    jax.jit, compiler_options=_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+)
+"""The same for one core's share of some work. XLA would split each operation among the others."""
+
 
 def spans(total: int, progress: Progress | None = None) -> Iterator[tuple[int, int]]:
     """Consecutive ranges of steps, each short enough for a progress bar and for Ctrl-C."""

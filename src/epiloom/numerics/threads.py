@@ -48,12 +48,17 @@ def side_by_side(
     fetch: Callable[[Any], Any] = jax.device_get,
 ) -> list[Any]:
     """`map`, with the results on the host. They do not depend on the number of cores."""
+
+    def done(own: tuple[Any, ...]) -> Any:
+        return fetch(function(*own))
+
     arguments = list(zip(*items, strict=True))
-    if len(arguments) == 1 or threading.current_thread().name.startswith(__name__):
-        return [fetch(function(*own)) for own in arguments]  # a worker must not wait for another
-    calls = [_pool().submit(lambda own: fetch(function(*own)), each) for each in arguments]
+    if threading.current_thread().name.startswith(__name__):  # a worker must not wait for another
+        return list(map(done, arguments))
+    kept = int(len(arguments) <= cores())  # doing one here saves waking a thread, and being woken
+    calls = [_pool().submit(done, own) for own in arguments[kept:]]
     try:
-        return [call.result() for call in calls]
+        return [*map(done, arguments[:kept]), *(call.result() for call in calls)]
     finally:  # after an error, none may be left running into the caller's next step
         wait([call for call in calls if not call.cancel()])
 
