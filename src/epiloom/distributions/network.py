@@ -167,10 +167,11 @@ class FunctionNetwork(Network):
                 if source is None:
                     rate = past_rounding(jnp, rate, state.sum(axis=1)) if felt else rate
                     rate = jnp.broadcast_to(rate, self.cells)  # each unit has its own births
-                elif felt:
-                    # Dividing by an empty unit is harmless where there is nobody to move
-                    rate = jnp.where((counts[states[source]] == 0) & ~jnp.isfinite(rate), 0.0, rate)
                 table[name] = nan_unless(NON_NEGATIVE.holds, rate) if guarded else rate
+                if felt and source is not None:
+                    # Dividing by an empty unit is harmless where there is nobody to move
+                    excused = (counts[states[source]] == 0) & ~jnp.isfinite(rate)
+                    table[name] = jnp.where(excused, 0.0, table[name])
             return table
 
         flows = transitions_between(self)

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from epiloom.dynamics.hazards import Afresh, Book, Event, keeper
 from epiloom.dynamics.transitions import Counts, Transitions
-from epiloom.numerics.batch import any_in_batch, in_one_loop
-from epiloom.numerics.elementary import log
+from epiloom.numerics.batch import any_in_batch, in_one_loop, still
+from epiloom.numerics.elementary import log_of_positive
 from epiloom.numerics.keys import child, uniform
 
 LOOK_AHEAD = 3650.0  # with no end time, a run stops when no hazard has been positive for so long
@@ -55,7 +54,10 @@ class _Stretch(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    """Each turn first enters the last one's event, so that XLA can write before it reads."""
+    """Each turn first enters the last one's event, so that XLA can write before it reads.
+
+    That event happens only if the walk is still going, so its choice need not wait for its time.
+    """
 
     draws: Array
     due: Event
@@ -77,22 +79,29 @@ def _bound(hazards: Afresh, walk: Walk, last: Array) -> tuple[Array, Array]:
     return 1.02 * highest + spread, ~tight
 
 
-def _stored(*values: Any) -> Any:
-    """`in_one_loop` for flags and indices too, which pass through it as floats."""
-    floats = in_one_loop(jax.tree.map(lambda x: x.astype(float), values))
-    return jax.tree.map(lambda x, like: x.astype(like.dtype), floats, values)
+def _written(walk: Walk, row: Log) -> Log | None:
+    """The log, with this row after its events."""
+    place = walk.events.astype(jnp.uint32)  # so that it need not be tested for a negative
+    put = functools.partial(lax.dynamic_update_index_in_dim, index=place, axis=0)
+    return walk.log and jax.tree.map(put, walk.log, row)
 
 
-def _written(log: Log, index: Array, row: Log) -> Log:
-    return jax.tree.map(lambda xs, x: lax.dynamic_update_index_in_dim(xs, x, index, 0), log, row)
+def _blank(hazards: Afresh) -> Log:
+    return Log(jnp.array(jnp.inf, float), *hazards.no_event)
+
+
+def _only_if(happens: Array, event: Event, hazards: Afresh) -> Event:
+    return Event(jnp.where(happens, event.flow, hazards.no_event.flow), event.cell)
 
 
 def _draw(hazards: Afresh, key: Array, stretch: _Stretch, turn: _Turn) -> _Turn:
     """Move to the next event or candidate, or to the end of the window or the stretch."""
     (draws, due, walk), (first, last, until) = turn, stretch
-    walk = walk._replace(book=hazards.after(due, walk.book))
-    key, going, window = child(key, draws), _going(walk, until), walk.window
-    effort = -log(uniform(child(key, "wait")))
+    key, going, window = child(key, draws), still(_going(walk, until)), walk.window
+    due = _only_if(going, due, hazards)
+    entered = walk.events + (due.flow != hazards.no_event.flow)
+    walk = walk._replace(book=hazards.after(due, walk.book), events=entered)
+    effort = -log_of_positive(uniform(child(key, "wait")))
     if hazards.switches.drifts:
         stop = jnp.minimum(walk.time + window, until)
         pace, loose = _bound(hazards, walk, jnp.minimum(stop, last))
@@ -105,39 +114,32 @@ def _draw(hazards: Afresh, key: Array, stretch: _Stretch, turn: _Turn) -> _Turn:
         longer = jnp.minimum(1.5 * window, jnp.maximum(4 / pace, window / 2))
         window = jnp.where(retry, (stop - walk.time) / 2, jnp.minimum(longer, 1e300))
         sound = (walk.time + window > walk.time) & (window > 1e-300)
-        busy = 1 / window
+        busy, event = 1 / window, _only_if(fires, event, hazards)
     else:
         total, event = hazards.choose(key, walk.book, first)
         time = jnp.where(total > 0, jnp.minimum(walk.time + effort / total, until), until)
-        fires, sound, pace, busy = time < until, total < jnp.inf, total, jnp.zeros(())
+        sound, pace, busy = total < jnp.inf, total, jnp.zeros(())
     busy = busy if walk.log else jnp.fmax(busy, pace)  # a log limits the events by itself
     left = jnp.minimum(until - walk.time, 1)
     sound &= (draws < _PATIENCE) | ~(busy * left > MOST_EVENTS_A_DAY)
-    fires &= going & sound
-    event = Event(jnp.where(fires, event.flow, len(hazards.shapes)), event.cell)
-    time, window, sound, fires, total, event = _stored(time, window, sound, fires, total, event)
-    row = Log(jnp.where(fires, time, jnp.inf), *event)
-    walk = Walk(
+    walk = walk._replace(
         time=jnp.where(going & sound, time, walk.time),
-        book=walk.book,
         window=jnp.where(going, window, walk.window),
         sound=jnp.where(going, sound, walk.sound),
-        events=walk.events + fires,
         alive_at=jnp.where(going & (total > 0), time, walk.alive_at),
-        log=walk.log and _written(walk.log, walk.events, row),
+        log=_written(walk, Log(time, *event)),
     )
     return _Turn(draws + 1, event, walk)
 
 
 def _run_through(hazards: Afresh, key: Array, walk: Walk, stretch: _Stretch) -> Walk:
-    nothing = hazards.no_event
-
     def unfinished(turn: _Turn) -> Array:
-        return any_in_batch(_going(turn.walk, stretch.until) | (turn.due.flow != nothing.flow))
+        return any_in_batch(_going(turn.walk, stretch.until))
 
     walk = walk._replace(book=hazards.hold(walk.book, stretch.first))
     draw = functools.partial(_draw, hazards, key, stretch)
-    return lax.while_loop(unfinished, draw, _Turn(jnp.zeros((), int), nothing, walk)).walk
+    walk = lax.while_loop(unfinished, draw, _Turn(jnp.zeros((), int), hazards.no_event, walk)).walk
+    return walk._replace(log=_written(walk, _blank(hazards)))  # over the draw that came too late
 
 
 def run(
@@ -154,8 +156,7 @@ def run(
         return Walk(start, Book(counts), start, jnp.array(True), jnp.array(0), start, None)
     hazards, blank = keeper(transitions, parameters, counts, _FEWEST_UNITS), None
     if most_events is not None:
-        padding = np.float64(np.inf), np.int32(len(transitions.flows)), np.int32(0)
-        blank = Log._make(jnp.full(most_events + 2, value) for value in padding)
+        blank = Log._make(jnp.full(most_events + 2, value) for value in _blank(hazards))
     book, last = hazards.hold(hazards.open(counts), start), jnp.inf if end is None else end
     walk = Walk(start, book, jnp.ones(()), jnp.array(True), jnp.zeros((), int), start, blank)
     if not hazards.vary_in_time:

@@ -114,7 +114,8 @@ class Range(NamedTuple):
 
 
 FINITE = Range("a finite number", lambda x: abs(x) < np.inf)
-NON_NEGATIVE = Range("finite and not negative", lambda x: (x >= 0) & (x < np.inf))
+_LARGEST = np.finfo(float).max  # a comparison with infinity compiles to slower tests of bits
+NON_NEGATIVE = Range("finite and not negative", lambda x: (x >= 0) & (x <= _LARGEST))
 POSITIVE = Range("finite and positive", lambda x: (x > 0) & (x < np.inf))
 WHOLE = Range(
     "a whole number from 0 to 9e15, since whole people move. Round it with floor(x + 0.5)",

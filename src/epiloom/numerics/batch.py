@@ -31,6 +31,20 @@ def _any_in_larger_batch(size: int, batched: list[bool], flags: Array) -> tuple[
     return any_in_batch(flags), False
 
 
+@custom_vmap
+def still(going: Array) -> Array:
+    """This flag, inside a loop that runs while it is `any_in_batch`.
+
+    With no batch it is known to be set, so the processor need not wait until it is worked out.
+    """
+    return jnp.ones_like(going)
+
+
+@still.def_vmap
+def _still_in_batch(size: int, batched: list[bool], going: Array) -> tuple[Array, bool]:
+    return (going, True) if size > 1 else (still(going[0]), False)
+
+
 def on_a_cpu() -> bool:
     return jax.default_backend() == "cpu"
 

@@ -49,23 +49,26 @@ def polynomial(coefficients: Sequence[Any], x: Any) -> Any:
     return total
 
 
-@jax.jit  # so that it is traced once
-def _log_of_sum(total: Array, excess: Array) -> Array:
-    """log(total), given `excess` = total - 1 to full precision."""
+def log_of_positive(total: Array, excess: Array | None = None) -> Array:
+    """That of a finite positive number, perhaps given `excess` = total - 1 to full precision."""
     bits = lax.bitcast_convert_type(total, jnp.int64)
     exponent = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
     mantissa = lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), jnp.float64)
-    fraction = jnp.where(exponent == 0, excess, mantissa - 1)
+    fraction = mantissa - 1 if excess is None else jnp.where(exponent == 0, excess, mantissa - 1)
     ratio = fraction / (2 + fraction)
-    value = exponent.astype(jnp.int32) * math.log(2) + ratio * polynomial(_ATANH_SERIES, ratio**2)
+    return exponent.astype(jnp.int32) * math.log(2) + ratio * polynomial(_ATANH_SERIES, ratio**2)
+
+
+@jax.jit  # so that it is traced once
+def _log_of_sum(total: Array, excess: Array | None = None) -> Array:
     edge = jnp.where(total == 0, -jnp.inf, jnp.where(total > 0, jnp.inf, jnp.nan))
-    return jnp.where((total > 0) & (total < jnp.inf), value, edge)
+    return jnp.where((total > 0) & (total < jnp.inf), log_of_positive(total, excess), edge)
 
 
 @jax.custom_jvp
 def log(x: Array) -> Array:
     """The natural logarithm of a float64 array, to a few units in the last place."""
-    return _log_of_sum(x, x - 1)
+    return _log_of_sum(x)
 
 
 @jax.custom_jvp
