@@ -61,6 +61,7 @@ class _Turn(NamedTuple):
 
     draws: Array
     due: Event
+    kept: Array  # false for a candidate that was thinned out
     walk: Walk
 
 
@@ -90,17 +91,12 @@ def _blank(hazards: Afresh) -> Log:
     return Log(jnp.array(jnp.inf, float), *hazards.no_event)
 
 
-def _only_if(happens: Array, event: Event, hazards: Afresh) -> Event:
-    return Event(jnp.where(happens, event.flow, hazards.no_event.flow), event.cell)
-
-
 def _draw(hazards: Afresh, key: Array, stretch: _Stretch, turn: _Turn) -> _Turn:
     """Move to the next event or candidate, or to the end of the window or the stretch."""
-    (draws, due, walk), (first, last, until) = turn, stretch
+    (draws, due, kept, walk), (first, last, until) = turn, stretch
     key, going, window = child(key, draws), still(_going(walk, until)), walk.window
-    due = _only_if(going, due, hazards)
-    entered = walk.events + (due.flow != hazards.no_event.flow)
-    walk = walk._replace(book=hazards.after(due, walk.book), events=entered)
+    due = due._replace(flow=jnp.where(going & kept, due.flow, hazards.no_event.flow))
+    walk = walk._replace(book=hazards.after(due, walk.book), events=walk.events + (going & kept))
     effort = -log_of_positive(uniform(child(key, "wait")))
     if hazards.switches.drifts:
         stop = jnp.minimum(walk.time + window, until)
@@ -109,16 +105,16 @@ def _draw(hazards: Afresh, key: Array, stretch: _Stretch, turn: _Turn) -> _Turn:
         total, event = hazards.choose(key, walk.book, jnp.where(time < stop, time, walk.time))
         # An invalid rate further on may never be met, so it too only shortens the window.
         retry = loose | ~(total <= pace)
-        fires = ~retry & (time < stop) & (uniform(child(key, "keep")) * pace < total)
+        kept = ~retry & (time < stop) & (uniform(child(key, "keep")) * pace < total)
         time = jnp.where(retry, walk.time, time)
         longer = jnp.minimum(1.5 * window, jnp.maximum(4 / pace, window / 2))
         window = jnp.where(retry, (stop - walk.time) / 2, jnp.minimum(longer, 1e300))
         sound = (walk.time + window > walk.time) & (window > 1e-300)
-        busy, event = 1 / window, _only_if(fires, event, hazards)
+        busy = 1 / window
     else:
         total, event = hazards.choose(key, walk.book, first)
         time = jnp.where(total > 0, jnp.minimum(walk.time + effort / total, until), until)
-        sound, pace, busy = total < jnp.inf, total, jnp.zeros(())
+        kept, sound, pace, busy = jnp.array(True), total < jnp.inf, total, jnp.zeros(())
     busy = busy if walk.log else jnp.fmax(busy, pace)  # a log limits the events by itself
     left = jnp.minimum(until - walk.time, 1)
     sound &= (draws < _PATIENCE) | ~(busy * left > MOST_EVENTS_A_DAY)
@@ -129,7 +125,7 @@ def _draw(hazards: Afresh, key: Array, stretch: _Stretch, turn: _Turn) -> _Turn:
         alive_at=jnp.where(going & (total > 0), time, walk.alive_at),
         log=_written(walk, Log(time, *event)),
     )
-    return _Turn(draws + 1, event, walk)
+    return _Turn(draws + 1, event, kept, walk)
 
 
 def _run_through(hazards: Afresh, key: Array, walk: Walk, stretch: _Stretch) -> Walk:
@@ -138,7 +134,8 @@ def _run_through(hazards: Afresh, key: Array, walk: Walk, stretch: _Stretch) -> 
 
     walk = walk._replace(book=hazards.hold(walk.book, stretch.first))
     draw = functools.partial(_draw, hazards, key, stretch)
-    walk = lax.while_loop(unfinished, draw, _Turn(jnp.zeros((), int), hazards.no_event, walk)).walk
+    first = _Turn(jnp.zeros((), int), hazards.no_event, jnp.array(False), walk)
+    walk = lax.while_loop(unfinished, draw, first).walk
     return walk._replace(log=_written(walk, _blank(hazards)))  # over the draw that came too late
 
 

@@ -15,6 +15,9 @@ from epiloom.numerics.loops import Progress, compile_loop, padded, require_room,
 from epiloom.numerics.threads import even_shares, side_by_side
 from epiloom.state_space import Fault, StateSpace, Tree, initial_states, particle_key
 
+# Rows pass through a small buffer on their way to the result, as fresh memory is slow to touch.
+_BUFFER_NUMBERS, _MOST_BUFFERED_ROWS = 1_000_000, 512
+
 
 class _Plan(NamedTuple):
     key: Array
@@ -31,7 +34,7 @@ class _Paths(NamedTuple):
     steps_done: Array
     faulty: Array  # by path, in the last step
     states: Tree
-    records: Tree  # (row, path, ...)
+    records: Tree  # (row, path, ...), of the rows that the last call met
 
 
 def _record(space: StateSpace, plan: _Plan, index: Array, path: Array, state: Tree) -> Tree:
@@ -43,6 +46,8 @@ def _record(space: StateSpace, plan: _Plan, index: Array, path: Array, state: Tr
 
 @functools.partial(compile_loop, static_argnums=0, donate_argnums=2)
 def _run(space: StateSpace, plan: _Plan, paths: _Paths, stop: int) -> _Paths:
+    rows = plan.slots - plan.slots[paths.steps_done]
+
     def advance(paths: _Paths) -> _Paths:
         index = paths.steps_done
 
@@ -54,7 +59,7 @@ def _run(space: StateSpace, plan: _Plan, paths: _Paths, stop: int) -> _Paths:
         states = map_in_tiles(move, paths.states, space.scratch)
         record = jax.vmap(functools.partial(_record, space, plan, index))(paths.numbers, states)
         records = jax.tree.map(
-            lambda all_, new: all_.at[plan.slots[index]].set(new), paths.records, record
+            lambda all_, new: all_.at[rows[index]].set(new), paths.records, record
         )
         return _Paths(paths.numbers, index + 1, holds_nan((states, record)), states, records)
 
@@ -85,13 +90,25 @@ def sample_paths(
 
     states = jax.device_get(states or initial_states(space, key, plan.parameters, draws))
     size = divided_up(draws, even_shares(states))
+    buffered = int(np.clip(_BUFFER_NUMBERS // (size * width(shapes)), 1, _MOST_BUFFERED_ROWS))
+    results = {name: np.empty((rows, draws, *leaf.shape)) for name, leaf in shapes.items()}
 
     def beginning(first: int) -> _Paths:
         own = min(first, draws - size) + np.arange(size)  # the last may overlap the one before
-        records = {name: np.zeros((rows, size, *leaf.shape)) for name, leaf in shapes.items()}
+        records = {name: np.zeros((buffered, size, *x.shape)) for name, x in shapes.items()}
         return jax.device_put(
             _Paths(own, np.int64(0), np.zeros(size, bool), member(states, own), records)  # type: ignore[arg-type]
         )
+
+    def recorded(paths: _Paths, first: int, stop: int) -> _Paths:
+        """Those from the `first` on, taken to a step or a fault, with their rows in `results`."""
+        while (start := int(paths.steps_done)) < stop and not np.asarray(paths.faulty).any():
+            until = min(stop, int(np.searchsorted(slots, slots[start] + buffered)))
+            paths, met = _run(space, plan, paths, until), slots[until - 1] + 1 - slots[start]
+            for name, values in paths.records.items():
+                place = results[name][slots[start] :, first : first + size][:met]
+                place[:] = np.asarray(values)[:met, -place.shape[1] :]
+        return paths
 
     def fault_in(paths: _Paths) -> Fault:
         index, path = int(paths.steps_done) - 1, int(paths.faulty.argmax())
@@ -101,17 +118,13 @@ def sample_paths(
             index, space.explain(particle_key(key, index, paths.numbers[path]), *arguments)
         )
 
-    shares = list(map(beginning, range(0, draws, size)))
+    firsts = range(0, draws, size)
+    shares = list(map(beginning, firsts))
     for _, stop in spans(len(schedule), progress):
-        go_on = functools.partial(_run, space, plan, stop=stop)
-        shares = side_by_side(go_on, shares, fetch=jax.block_until_ready)
+        go_on = functools.partial(recorded, stop=stop)
+        shares = side_by_side(go_on, shares, firsts, fetch=jax.block_until_ready)
         if faulty := [paths for paths in shares if np.asarray(paths.faulty).any()]:
             raise prepared.error(fault_in(min(faulty, key=lambda paths: int(paths.steps_done))))
-    results = {name: np.empty((rows, draws, *leaf.shape)) for name, leaf in shapes.items()}
-    while shares:  # each is let go once it is copied
-        paths = jax.device_get(shares.pop())
-        for name, values in paths.records.items():
-            results[name][:, paths.numbers[0] : paths.numbers[-1] + 1] = values
     for name in reports.keys() & results.keys():
         results[name][~reports[name]] = np.nan
     return {name: values.swapaxes(0, 1) for name, values in results.items()}

@@ -19,7 +19,7 @@ from epiloom.filtering.particle import Bootstrap, Cloud, advanced
 from epiloom.filtering.problem import Position, Problem
 from epiloom.filtering.sharing import Tiles
 from epiloom.numerics.batch import holds_nan, member, width
-from epiloom.numerics.loops import compile_loop, compile_share
+from epiloom.numerics.loops import compile_loop, compile_wide
 from epiloom.numerics.resampling import Sums, pooled, summed
 from epiloom.numerics.threads import cores, side_by_side
 from epiloom.state_space import Tree
@@ -62,18 +62,18 @@ def _outcome(engine: Bootstrap, problem: Problem, done: Array, cloud: Cloud) -> 
     return jnp.array([done, cloud.log_likelihood, cloud.health, ahead])
 
 
-@functools.partial(compile_loop, static_argnums=(0, 1))
+@functools.partial(compile_wide, static_argnums=(0, 1))
 def _last_outcome(engine: Bootstrap, tiles: Tiles, problem: Problem, shares: list[_Share]) -> Array:
     return _outcome(engine, problem, *_cloud(engine, tiles, problem, shares, shares[0]))
 
 
-@functools.partial(compile_loop, static_argnums=(0, 1))
+@functools.partial(compile_wide, static_argnums=(0, 1))
 def _whole(engine: Bootstrap, tiles: Tiles, problem: Problem, shares: list[_Share]) -> Cloud:
     _, cloud = _cloud(engine, tiles, problem, shares, _joined(shares))
     return jax.tree.map(lambda x: x[: engine.count] if x.ndim else x, cloud)
 
 
-@functools.partial(compile_share, static_argnums=(0, 1))
+@functools.partial(compile_loop, static_argnums=(0, 1))
 def _first_share(engine: Bootstrap, tiles: Tiles, cloud: Cloud, first: Array) -> _Share:
     numbers = first * tiles.size + jnp.arange(tiles.each * tiles.size)
     own = cloud.particles, cloud.log_weights, cloud.parents
@@ -119,7 +119,7 @@ def _carried(
     return lax.while_loop(lambda now: now[0], advance, (jnp.array(True), start, states))[1:]
 
 
-@functools.partial(compile_share, static_argnums=(0, 1), donate_argnums=6, keep_unused=True)
+@functools.partial(compile_loop, static_argnums=(0, 1), donate_argnums=6, keep_unused=True)
 def _moved(
     engine: Bootstrap,
     tiles: Tiles,

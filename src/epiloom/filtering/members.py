@@ -11,7 +11,7 @@ from jax import Array
 
 from epiloom.filtering.engine import Sample, Smoothed, Turn
 from epiloom.numerics.batch import width
-from epiloom.numerics.loops import compile_loop, require_room
+from epiloom.numerics.loops import compile_wide, require_room
 from epiloom.state_space import Blocks, Tree
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def flat_labels(blocks: Blocks, state: Tree, observation: Tree) -> tuple[np.ndar
     return flat(blocks.states, state), flat(blocks.observations, observation)
 
 
-@functools.partial(compile_loop, static_argnums=0)
+@functools.partial(compile_wide, static_argnums=0)
 def _revised(engine: Any, revision: Tree, turn: Turn, past: Tree) -> Tree:
     return engine.revised(past, revision, turn)
 

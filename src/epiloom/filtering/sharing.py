@@ -16,7 +16,7 @@ from epiloom.filtering.engine import Belief, Divisible
 from epiloom.filtering.passes import Pass
 from epiloom.filtering.problem import Position, Problem
 from epiloom.numerics.batch import SMALLEST_TILE, divided_up, tile_size, tiled, tiles_in
-from epiloom.numerics.loops import compile_loop, compile_share
+from epiloom.numerics.loops import compile_loop, compile_wide
 from epiloom.numerics.threads import cores, even_shares, side_by_side
 from epiloom.state_space import Tree
 
@@ -49,13 +49,13 @@ class Tiles(NamedTuple):
         return np.arange(0, self.number, self.each)
 
 
-@functools.partial(compile_loop, static_argnums=0, donate_argnums=2)
+@functools.partial(compile_wide, static_argnums=0, donate_argnums=2)
 def _chosen(engine: Divisible, problem: Problem, now: Position) -> tuple[Position, Any]:
     belief, choice = engine.choose(now.belief, problem.turn(now.steps_done))
     return now._replace(belief=belief), choice
 
 
-@functools.partial(compile_loop, static_argnums=(0, 1))
+@functools.partial(compile_wide, static_argnums=(0, 1))
 def _room(engine: Divisible, tiles: Tiles, problem: Problem, now: Position) -> Tree:
     """For one core's results. It is used again and again, since fresh memory is slow to touch."""
     turn = problem.turn(0)
@@ -63,7 +63,7 @@ def _room(engine: Divisible, tiles: Tiles, problem: Problem, now: Position) -> T
     return jax.tree.map(lambda x: jnp.zeros((tiles.each * tiles.size, *x.shape), x.dtype), one)
 
 
-@functools.partial(compile_share, static_argnums=(0, 1), donate_argnums=5)
+@functools.partial(compile_loop, static_argnums=(0, 1), donate_argnums=5)
 def _moved(
     engine: Divisible,
     tiles: Tiles,
@@ -82,7 +82,7 @@ def _moved(
     return tiled(move, room, tiles.size, jnp.minimum(tiles.each, tiles.number - tile))
 
 
-@functools.partial(compile_loop, static_argnums=0, donate_argnums=2, keep_unused=True)
+@functools.partial(compile_wide, static_argnums=0, donate_argnums=2, keep_unused=True)
 def _gathered(engine: Divisible, problem: Problem, now: Position, parts: list[Tree]) -> Position:
     moved = jax.tree.map(lambda *x: jnp.concatenate(x)[: _count(now.belief)], *parts)
     belief = engine.gather(now.belief, moved, problem.turn(now.steps_done))

@@ -15,7 +15,7 @@ from epiloom.filtering.run import Run
 from epiloom.filtering.unscented import Unscented
 from epiloom.numerics.batch import stacked
 from epiloom.numerics.keys import child
-from epiloom.numerics.loops import Progress, compile_loop
+from epiloom.numerics.loops import Progress, compile_wide
 from epiloom.numerics.threads import one_blas_thread
 from epiloom.state_space import StateSpace, Tree, particle_key
 
@@ -28,7 +28,7 @@ class Summaries(NamedTuple):
     predicted: Tree  # the observation itself, given the earlier ones only
 
 
-@functools.partial(compile_loop, static_argnums=0)
+@functools.partial(compile_wide, static_argnums=0)
 def views(space: StateSpace, particles: Tree, turn: Turn) -> tuple[Tree, ...]:
     """For each particle: what it describes, and its observation's mean, variance and a draw."""
     parameters, step = turn.parameters, turn.step

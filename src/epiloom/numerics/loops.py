@@ -22,13 +22,13 @@ _OPTIONS = {
     # YNNPACK shares a sum among its threads, so the last digits would depend on the cores.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
-compile_loop = functools.partial(jax.jit, compiler_options=_OPTIONS)
-"""`jax.jit` for an outermost loop."""
+compile_wide = functools.partial(jax.jit, compiler_options=_OPTIONS)
+"""`jax.jit` for a few operations on large arrays, each of which XLA splits among the cores."""
 
-compile_share = functools.partial(
+compile_loop = functools.partial(
     jax.jit, compiler_options=_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 )
-"""The same for one core's share of some work. XLA would split each operation among the others."""
+"""`jax.jit` for an outermost loop, whose many short operations are up to twice as slow if split."""
 
 
 def spans(total: int, progress: Progress | None = None) -> Iterator[tuple[int, int]]:
