@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from epiloom.filtering.engine import Sample, Smoothed, Turn
-from epiloom.numerics.batch import width
-from epiloom.numerics.loops import compile_wide, require_room
+from epiloom.numerics.batch import member, width
+from epiloom.numerics.loops import compile_loop, require_room
 from epiloom.state_space import Blocks, Tree
 
 if TYPE_CHECKING:
@@ -47,22 +47,35 @@ def flat_labels(blocks: Blocks, state: Tree, observation: Tree) -> tuple[np.ndar
     return flat(blocks.states, state), flat(blocks.observations, observation)
 
 
-@functools.partial(compile_wide, static_argnums=0)
-def _revised(engine: Any, revision: Tree, turn: Turn, past: Tree) -> Tree:
-    return engine.revised(past, revision, turn)
+@functools.partial(compile_loop, static_argnums=0, donate_argnums=3)
+def _revised(engine: Any, belief: Members, turn: Turn, past: Tree, rows: Array) -> Tree:
+    """A ring of members by row, with those from `rows[0]` revised by `rows[1]`, and it entered."""
+    slots = len(jax.tree.leaves(past)[0])
+
+    def put(past: Tree, row: Array, states: Tree) -> Tree:
+        return jax.tree.map(lambda xs, x: xs.at[row % slots].set(x), past, states)
+
+    def revise(row: Array, past: Tree) -> Tree:
+        return put(past, row, engine.revised(member(past, row % slots), belief.revision, turn))
+
+    first, newest = rows
+    return put(lax.fori_loop(first, newest, revise, past), newest, belief.filtered)
+
+
+_member = jax.jit(member)
 
 
 def smooth_with_lag(run: "Run", steps: np.ndarray, lag: int) -> Iterator[Smoothed]:
     """Each row's members, revised by the next `lag` rows that have data."""
     met = np.cumsum(run.observed[steps])
-    most = np.max(np.searchsorted(met, met + lag) - np.arange(len(met)), initial=1)
-    require_room("filter.lag", int(most) * width(run.last.filtered), "Shorten it.")
-    waiting: dict[int, Tree] = {}
+    slots = 1 + int(np.max(np.searchsorted(met, met + lag) - np.arange(len(met)), initial=0))
+    require_room("filter.lag", slots * width(run.last.filtered), "Shorten it.")
+    past = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype), run.last.filtered)
+    oldest = 0
     for row, (step, belief) in enumerate(zip(steps, run.replay(steps), strict=True)):
-        if run.observed[step]:
-            revised = functools.partial(_revised, run.engine, belief.revision, run.turn(step))
-            waiting = {earlier: revised(states) for earlier, states in waiting.items()}
-        waiting[row] = jax.tree.map(jnp.copy, belief.filtered)
-        for done in [x for x in waiting if met[row] >= min(met[x] + lag, met[-1])]:
+        rows = np.array([oldest if run.observed[step] else row, row])
+        past = _revised(run.engine, belief, run.turn(step), past, rows)
+        while oldest <= row and met[row] >= min(met[oldest] + lag, met[-1]):
             until = len(steps) - 1 if met[row] == met[-1] else row
-            yield Smoothed(done, Sample.of(waiting.pop(done)), until)
+            yield Smoothed(oldest, Sample.of(_member(past, oldest % slots)), until)
+            oldest += 1
