@@ -4,10 +4,8 @@ Whole particles are advanced, so blocks still infect each other. Each block is t
 own observations and resampled on its own, which forgets how it was correlated with the others.
 """
 
-import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,16 +13,13 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.errors import InputError
-from epiloom.filtering.engine import Sample, Smoothed, Turn, as_rows, is_observed
-from epiloom.filtering.members import Members, smooth_with_lag
+from epiloom.filtering.engine import Turn, as_rows, is_observed
+from epiloom.filtering.members import MemberFilter, Members
 from epiloom.filtering.particle import advanced, first_faulty, first_particles, terms_of
-from epiloom.numerics.batch import holds_nan, map_in_tiles, member, width
+from epiloom.numerics.batch import holds_nan, member, width
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.resampling import relative_weights, running_total, systematic
 from epiloom.state_space import StateSpace, Tree, particle_key
-
-if TYPE_CHECKING:
-    from epiloom.filtering.run import Run
 
 
 class _Revision(NamedTuple):
@@ -33,7 +28,7 @@ class _Revision(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blockwise:
+class Blockwise(MemberFilter):
     """Its tuning is the block of each entry of the flattened state, and of the observation."""
 
     space: StateSpace
@@ -44,18 +39,8 @@ class Blockwise:
     def begin(self, key: Array, parameters: Tree) -> Members:
         return Members.of(first_particles(self.space, key, parameters, self.count))
 
-    def predict(self, belief: Members, turn: Turn) -> Members:
-        move = functools.partial(self.move, belief, None, turn)
-        return Members.of(map_in_tiles(move, belief.filtered, self.space.scratch))
-
-    def choose(self, belief: Members, turn: Turn) -> tuple[Members, None]:
-        return belief, None
-
     def move(self, belief: Members, choice: None, turn: Turn, particle: Array) -> Tree:
         return advanced(self.space, member(belief.filtered, particle), turn, particle)
-
-    def gather(self, belief: Members, moved: Tree, turn: Turn) -> Members:
-        return self.correct(Members.of(moved), turn)
 
     def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
         """Particles, with each block taken from its own parent."""
@@ -91,15 +76,9 @@ class Blockwise:
         after, total, revision = lax.cond(is_observed(turn.seen), resampled, lambda: unchanged)
         return Members(states, after, jnp.where(holds_nan(states).any(), jnp.nan, total), revision)
 
-    def laws(self, belief: Members) -> tuple[Sample, Sample]:
-        return belief.laws
-
     def terms(self, belief: Members, turn: Turn) -> Tree:
         return terms_of(self.space, belief.predicted, turn)
 
     def culprit(self, before: Members, after: Members, turn: Turn) -> tuple[Array, Tree]:
         index = first_faulty(self.space, after.predicted, turn)
         return particle_key(turn.key, turn.number, index), member(before.filtered, index)
-
-    def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
-        return smooth_with_lag(run, steps, self.lag)

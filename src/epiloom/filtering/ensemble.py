@@ -1,32 +1,28 @@
 """The ensemble Kalman filter with perturbed observations (Burgers et al. 1998)."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from epiloom.filtering import gaussian, logarithms, moment_laws
 from epiloom.filtering.discounting import Outliers
-from epiloom.filtering.engine import Sample, Smoothed, Turn, as_rows, like
+from epiloom.filtering.engine import Turn, as_rows, like
 from epiloom.filtering.gaussian import Prediction, at_random, smoothly
 from epiloom.filtering.localisation import local_part
-from epiloom.filtering.members import Members, smooth_with_lag
+from epiloom.filtering.members import MemberFilter, Members
 from epiloom.numerics import draws
-from epiloom.numerics.batch import map_in_tiles, member, width
+from epiloom.numerics.batch import member, width
 from epiloom.numerics.keys import child
 from epiloom.numerics.loops import require_room
 from epiloom.numerics.roots import cross_product, whitened
 from epiloom.numerics.stand_in import Key, root
 from epiloom.state_space import StateSpace, Tree, initial_key, particle_key
-
-if TYPE_CHECKING:
-    from epiloom.filtering.run import Run
 
 
 class _Revision(NamedTuple):
@@ -45,7 +41,7 @@ def _deviations(rows: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Ensemble:
+class Ensemble(MemberFilter):
     """Its tuning is the `Areas` that localise it, if any."""
 
     space: StateSpace
@@ -54,7 +50,7 @@ class Ensemble:
     lag: int
     in_logs: bool
 
-    def _valid(self, states: Tree, parameters: Tree) -> Tree:
+    def valid(self, states: Tree, parameters: Tree) -> Tree:
         """Members projected onto valid states, and scaled back to the mean that they had."""
         if not (project := self.space.project):
             return states
@@ -80,23 +76,12 @@ class Ensemble:
 
         states = jax.vmap(initial)(jnp.arange(self.count))
         require_room("members", 4 * width(states), "Use fewer members.")
-        return Members.of(self._valid(states, parameters))
-
-    def predict(self, belief: Members, turn: Turn) -> Members:
-        move = functools.partial(self.move, belief, None, turn)
-        states = map_in_tiles(move, belief.filtered, self.space.scratch)
-        return Members.of(self._valid(states, turn.parameters))
-
-    def choose(self, belief: Members, turn: Turn) -> tuple[Members, None]:
-        return belief, None
+        return Members.of(self.valid(states, parameters))
 
     def move(self, belief: Members, choice: None, turn: Turn, particle: Array) -> Tree:
         key = at_random(particle_key(turn.key, turn.number, particle))
         state = member(belief.filtered, particle)
         return smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
-
-    def gather(self, belief: Members, moved: Tree, turn: Turn) -> Members:
-        return self.correct(Members.of(self._valid(moved, turn.parameters)), turn)
 
     def _shifted(self, states: Tree, linear: Callable[[Array], Array], parameters: Tree) -> Tree:
         """Members moved by a function of their deviations."""
@@ -157,7 +142,6 @@ class Ensemble:
         return total / (self.count - 1)
 
     def revised(self, states: Tree, revision: _Revision, turn: Turn) -> Tree:
-        """Members from the time of an observation or earlier, updated by it."""
         entries = slice(revision.pulls.shape[1], None)
 
         def pulled(rows: Array) -> Array:
@@ -173,7 +157,7 @@ class Ensemble:
             states = belief.filtered
             if self.inflation > 1:
                 wider = self._shifted(states, lambda x: (self.inflation - 1) * x, turn.parameters)
-                states = self._valid(wider, turn.parameters)
+                states = self.valid(wider, turn.parameters)
             revision = self._revision(states, turn)
             return (states, self.revised(states, revision, turn)), revision
 
@@ -181,14 +165,8 @@ class Ensemble:
         total = gaussian.total(revision.terms, after)
         return Members(before, after, total, revision)
 
-    def laws(self, belief: Members) -> tuple[Sample, Sample]:
-        return belief.laws
-
     def terms(self, belief: Members, turn: Turn) -> Tree:
         return jax.tree.map(lambda x: x[None], belief.revision.terms)
 
     def culprit(self, before: Members, after: Members, turn: Turn) -> tuple[Key, Tree] | None:
         return gaussian.culprit_among(self.space, before.filtered, turn)
-
-    def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
-        return smooth_with_lag(run, steps, self.lag)

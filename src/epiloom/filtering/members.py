@@ -1,6 +1,7 @@
 """Equally weighted members, which each observation revises; and their fixed-lag smoother."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from epiloom.filtering.engine import Sample, Smoothed, Turn
-from epiloom.numerics.batch import member, width
+from epiloom.numerics.batch import map_in_tiles, member, width
 from epiloom.numerics.loops import compile_loop, require_room
-from epiloom.state_space import Blocks, Tree
+from epiloom.state_space import Blocks, StateSpace, Tree
 
 if TYPE_CHECKING:
     from epiloom.filtering.run import Run
@@ -32,9 +33,43 @@ class Members(NamedTuple):
     def health(self) -> Array:
         return self.revision.health
 
-    @property
-    def laws(self) -> tuple[Sample, Sample]:
-        return Sample.of(self.predicted), Sample.of(self.filtered)
+
+class MemberFilter(ABC):
+    """What the filters of such members have in common."""
+
+    space: StateSpace
+    lag: int
+
+    @abstractmethod
+    def move(self, belief: Members, choice: None, turn: Turn, particle: Array) -> Tree: ...
+
+    @abstractmethod
+    def correct(self, belief: Members, turn: Turn) -> Members: ...
+
+    @abstractmethod
+    def revised(self, states: Tree, revision: Any, turn: Turn) -> Tree:
+        """Members from the time of an observation or earlier, updated by it."""
+
+    def valid(self, states: Tree, parameters: Tree) -> Tree:
+        """Members that have just moved, made fit to go on with."""
+        return states
+
+    def predict(self, belief: Members, turn: Turn) -> Members:
+        move = functools.partial(self.move, belief, None, turn)
+        states = map_in_tiles(move, belief.filtered, self.space.scratch)
+        return Members.of(self.valid(states, turn.parameters))
+
+    def choose(self, belief: Members, turn: Turn) -> tuple[Members, None]:
+        return belief, None
+
+    def gather(self, belief: Members, moved: Tree, turn: Turn) -> Members:
+        return self.correct(Members.of(self.valid(moved, turn.parameters)), turn)
+
+    def laws(self, belief: Members) -> tuple[Sample, Sample]:
+        return Sample.of(belief.predicted), Sample.of(belief.filtered)
+
+    def smooth(self, run: "Run", steps: np.ndarray) -> Iterator[Smoothed]:
+        return _smoothed(run, steps, self.lag)
 
 
 def flat_labels(blocks: Blocks, state: Tree, observation: Tree) -> tuple[np.ndarray, np.ndarray]:
@@ -48,7 +83,7 @@ def flat_labels(blocks: Blocks, state: Tree, observation: Tree) -> tuple[np.ndar
 
 
 @functools.partial(compile_loop, static_argnums=0, donate_argnums=3)
-def _revised(engine: Any, belief: Members, turn: Turn, past: Tree, rows: Array) -> Tree:
+def _revised(engine: MemberFilter, belief: Members, turn: Turn, past: Tree, rows: Array) -> Tree:
     """A ring of members by row, with those from `rows[0]` revised by `rows[1]`, and it entered."""
     slots = len(jax.tree.leaves(past)[0])
 
@@ -65,7 +100,7 @@ def _revised(engine: Any, belief: Members, turn: Turn, past: Tree, rows: Array) 
 _member = jax.jit(member)
 
 
-def smooth_with_lag(run: "Run", steps: np.ndarray, lag: int) -> Iterator[Smoothed]:
+def _smoothed(run: "Run", steps: np.ndarray, lag: int) -> Iterator[Smoothed]:
     """Each row's members, revised by the next `lag` rows that have data."""
     met = np.cumsum(run.observed[steps])
     slots = 1 + int(np.max(np.searchsorted(met, met + lag) - np.arange(len(met)), initial=0))

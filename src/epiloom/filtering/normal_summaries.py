@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # which loads `special` when it is first used
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
-from scipy.special import ndtri
 
 from epiloom.filtering import gaussian
 from epiloom.filtering.engine import Normal, Turn
@@ -59,7 +59,7 @@ def _of_state(engine: Unscented, law: Normal, turn: Turn, scores: Array) -> Tree
 
 def of_state(engine: Unscented, law: Normal, turn: Turn, levels: Sequence[float]) -> Tree:
     """The statistics of what the state describes, and of the observation's mean."""
-    scores = ndtri(np.clip(np.array(levels, float), 1e-16, 1 - 1e-16))
+    scores = scipy.special.ndtri(np.clip(np.array(levels, float), 1e-16, 1 - 1e-16))
     return jax.tree.map(np.array, _of_state(engine, law, turn, scores))
 
 
