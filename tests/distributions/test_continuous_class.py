@@ -270,3 +270,23 @@ def test_one_rate_of_births_serves_each_unit_apart():
     assert_law((lists.unit == 1).sum(axis=1), stats.poisson(5))
     expected = (lists.time < np.inf).sum(axis=1) * np.log(5) - 10
     np.testing.assert_allclose(law.log_prob(lists), expected)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3,)])
+def test_a_full_list_is_cut_before_a_rate_that_turns_invalid_later(shape):
+    rates = [lambda t, x: jnp.where(x[:, 1] < 5, 1.0, -1.0)]
+    process = Process(rates, [[-1], [1]], np.array([[9.0, 0]]), num_steps=4)
+    events = process.sample(shape, seed=1)
+    assert np.all(events.truncated)
+    assert np.isfinite(events.time).all()
+
+
+@pytest.mark.parametrize("drift", [0, 0.5])
+def test_a_list_is_the_same_alone_and_among_others_that_end_at_other_times(drift):
+    rates = [lambda t, x: 0.5 + drift * jnp.sin(t) if drift else 0.5]
+    process = Process(rates, [[-1], [1]], np.array([[9.0, 0]]), num_steps=6, end_time=2.0)
+    draw, keys = lambda key: process.sample(seed=key), jax.random.split(jax.random.key(1), 12)
+    together = jax.vmap(draw)(keys)
+    assert 0 < together.truncated.sum() < len(keys)
+    for index, key in enumerate(keys):
+        np.testing.assert_allclose(draw(key).time, together.time[index], rtol=1e-12)

@@ -8,6 +8,7 @@ import pytest
 from support import REFERENCE, frame, reference_model, refusal, sir
 
 import epiloom
+from epiloom.dynamics import simulation
 from epiloom.filtering import divided, sharing
 from epiloom.numerics import threads
 
@@ -114,6 +115,14 @@ def test_shared_draws_are_the_same_draws_and_the_first_fault_is_named(small_shar
     small_shares()
     assert epiloom.simulate(model, 5, 101).equals(whole)
     assert refusal(epiloom.simulate, faulty, 30, 101) == message
+
+
+def test_rows_are_the_same_through_a_buffer_of_any_length(monkeypatch):
+    drift = {"process": "ar1", "median": 1, "tau": 9, "sigma": 0.2}
+    model = sir(dynamics="discrete", latents={"m": drift}).set(beta="0.4 * m")
+    whole = epiloom.simulate(model, 70, 5, every=7)
+    monkeypatch.setattr(simulation, "_MOST_BUFFERED_ROWS", 3)
+    assert epiloom.simulate(model, 70, 5, every=7).equals(whole)
 
 
 def test_a_shared_state_may_hold_a_plain_number(small_shares):

@@ -65,9 +65,12 @@ class _Turn(NamedTuple):
     walk: Walk
 
 
+def _has_room(walk: Walk) -> Array:
+    return jnp.array(True) if walk.log is None else walk.events < len(walk.log.time) - 1
+
+
 def _going(walk: Walk, until: Any) -> Array:
-    room = True if walk.log is None else walk.events < len(walk.log.time) - 1
-    return walk.sound & (walk.time < until) & room
+    return walk.sound & (walk.time < until) & _has_room(walk)
 
 
 def _bound(hazards: Afresh, walk: Walk, last: Array) -> tuple[Array, Array]:
@@ -121,7 +124,7 @@ def _draw(hazards: Afresh, key: Array, stretch: _Stretch, turn: _Turn) -> _Turn:
     walk = walk._replace(
         time=jnp.where(going & sound, time, walk.time),
         window=jnp.where(going, window, walk.window),
-        sound=jnp.where(going, sound, walk.sound),
+        sound=jnp.where(going & _has_room(walk), sound, walk.sound),
         alive_at=jnp.where(going & (total > 0), time, walk.alive_at),
         log=_written(walk, Log(time, *event)),
     )
