@@ -1,5 +1,6 @@
 """How JAX is set up for the whole process, without waiting for it to load."""
 
+import atexit
 import itertools
 import os
 import re
@@ -27,7 +28,9 @@ def configure(name: str, value: object) -> None:
 
 def _make_room(folder: Path) -> None:
     """Removes the oldest. JAX can too, but it then reads the folder for each program it adds."""
-    with suppress(FileNotFoundError):  # another process is doing the same
+    if "jax" not in sys.modules:  # so none was added
+        return
+    with suppress(OSError):  # another process is doing the same
         programs = [(x.stat(), x) for x in folder.iterdir() if _PROGRAM.search(x.name)]
         programs.sort(key=lambda program: -program[0].st_mtime)
         totals = itertools.accumulate(max(about.st_size, _LEAST_BYTES) for about, _ in programs)
@@ -39,7 +42,7 @@ def _make_room(folder: Path) -> None:
 def _keep_programs_in(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if os.access(folder, os.W_OK):
-        _make_room(folder)
+        atexit.register(_make_room, folder)
         configure("jax_compilation_cache_dir", str(folder))
         configure("jax_persistent_cache_min_compile_time_secs", 0)
         # A program whose entry is half-written, or cannot be written, is simply compiled.

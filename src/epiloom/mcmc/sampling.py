@@ -18,7 +18,7 @@ from epiloom.mcmc.density import Density, Position, Target
 from epiloom.mcmc.kernel import Kernel, acceptance
 from epiloom.mcmc.ledger import Ledger
 from epiloom.mcmc.lists import with_enough_rows, with_equal_rows, with_room, with_rows
-from epiloom.numerics.batch import joined, member, stacked, width
+from epiloom.numerics.batch import divided_up, joined, member, stacked, width
 from epiloom.numerics.keys import child, seed_key
 from epiloom.numerics.loops import Progress, require_room
 from epiloom.numerics.threads import side_by_side
@@ -139,7 +139,7 @@ def sample(
 
     keys = [child(seed_key(seed, "mcmc"), number) for number in range(len(starts))]
     states = side_by_side(functools.partial(running.begun, kernel, target), keys, starts)
-    warm = -(-as_size("warmup", warmup) // running.BATCH) if warmup else 0
+    warm = divided_up(as_size("warmup", warmup), running.BATCH) if warmup else 0
     total, batches = warm - (-draws // running.BATCH), []
     for done in range(total):
         states, found = with_enough_rows(functools.partial(batch, done < warm), states, lists)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.scipy.special
 import numpy as np
-import scipy.special
+import scipy  # which loads `special` when it is first used
 
 from epiloom.errors import InputError
 from epiloom.model.observations import LONGEST_DELAY

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
+import scipy  # which loads `special` when it is first used
 from pydantic import PlainValidator, model_validator
-from scipy import special
 
 from epiloom.data.fields import OneOrMore
 from epiloom.errors import InputError, require_known
@@ -27,9 +27,9 @@ class Law(NamedTuple):
     @property
     def usual_range(self) -> np.ndarray:
         """Its central 99%."""
-        ends = self.unbounded_quantile(special.ndtri([0.005, 0.995]))
+        ends = self.unbounded_quantile(scipy.special.ndtri([0.005, 0.995]))
         if math.isfinite(self.high):
-            return self.low + (self.high - self.low) * special.expit(ends)
+            return self.low + (self.high - self.low) * scipy.special.expit(ends)
         return self.low + np.exp(ends) if math.isfinite(self.low) else ends
 
 
@@ -49,8 +49,9 @@ def _log(x: np.ndarray) -> np.ndarray:
 
 def _gamma(shape: float, rate: float) -> Law:
     def log_quantile(z: np.ndarray) -> np.ndarray:
-        tail = special.ndtr(-np.abs(z))
-        below, above = special.gammaincinv(shape, tail), special.gammainccinv(shape, tail)
+        tail = scipy.special.ndtr(-np.abs(z))
+        below = scipy.special.gammaincinv(shape, tail)
+        above = scipy.special.gammainccinv(shape, tail)
         return _log(np.where(z < 0, below, above) / rate)
 
     return Law(shape / rate, 0, math.inf, log_quantile)
@@ -63,8 +64,8 @@ def _half_normal(scale: float) -> Law:
 
 def _beta(alpha: float, beta: float) -> Law:
     def logit_quantile(z: np.ndarray) -> np.ndarray:
-        tail = special.ndtr(-np.abs(z))
-        lower, upper = special.betaincinv, special.betainccinv
+        tail = scipy.special.ndtr(-np.abs(z))
+        lower, upper = scipy.special.betaincinv, scipy.special.betainccinv
         x = np.where(z < 0, lower(alpha, beta, tail), upper(alpha, beta, tail))
         rest = np.where(z < 0, upper(beta, alpha, tail), lower(beta, alpha, tail))
         return _log(x) - _log(rest)
@@ -82,7 +83,8 @@ def _beta_by_moments(mean: float, sd: float) -> Law:
 def _uniform(low: float, high: float) -> Law:
     if low >= high:
         raise InputError("", "a uniform prior needs low < high.")
-    return Law((low + high) / 2, low, high, lambda z: special.log_ndtr(z) - special.log_ndtr(-z))
+    log_below = scipy.special.log_ndtr
+    return Law((low + high) / 2, low, high, lambda z: log_below(z) - log_below(-z))
 
 
 _FORMS: dict[str, dict[tuple[str, ...], Callable[..., Law]]] = {

@@ -122,6 +122,8 @@ def tiled(function: Callable[[Array], Any], batch: Any, size: int, tiles: Any) -
 def map_in_tiles(function: Callable[[Array], Any], like: Any, scratch: int = 1) -> Any:
     """A batch shaped `like` another, whose member i is `function(i)`, made a tile at a time."""
     count = len(jax.tree.leaves(like)[0])
+    if count == 1:  # `vmap` would trace each loop several times over
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], function(jnp.zeros((), int)))
     if (tiles := tiles_in(like, scratch)) == 1:
         return jax.vmap(function)(jnp.arange(count))
     size = tile_size(count, tiles)

@@ -22,14 +22,15 @@ _INSIDE = 1e-9
 _SUBSTEPS = np.arange(1, 7)
 
 
-def _weighted(weights: Iterable[float], slopes: Sequence[Any], h: Array) -> Any:
-    def combine(*parts: Array) -> Array:
-        terms = [
-            (h * weight) * part for weight, part in zip(weights, parts, strict=False) if weight
-        ]
-        return functools.reduce(jnp.add, terms)
+@jax.jit  # so that it is traced once for all the leaves of one shape
+def _combined(factors: list[Array], *parts: Array) -> Array:
+    return functools.reduce(jnp.add, map(jnp.multiply, factors, parts))
 
-    return jax.tree.map(combine, *slopes)
+
+def _weighted(weights: Iterable[float], slopes: Sequence[Any], h: Array) -> Any:
+    used = [(h * weight, slope) for weight, slope in zip(weights, slopes, strict=False) if weight]
+    factors, parts = zip(*used, strict=True)
+    return jax.tree.map(functools.partial(_combined, factors), *parts)
 
 
 def _runge_kutta(

@@ -1,5 +1,6 @@
 """Figures of past forecasts, and of their scores."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -104,7 +105,7 @@ def _one_group(panels: list[Axes], rows: pd.DataFrame, by: str, name: str) -> No
         if len(rows) > _FEW and are_labels:
             panel.tick_params("x", rotation=90, labelsize=7)
     if are_labels:
-        shown = slice(None, None, -(-len(rows) // _MOST_LABELS))
+        shown = slice(None, None, math.ceil(len(rows) / _MOST_LABELS))
         panels[0].set_xticks(x[shown], rows[by].astype(str)[shown])
     elif x.dtype.kind == "M":
         date_ticks(panels[:1], 9)
