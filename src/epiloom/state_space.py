@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from epiloom.errors import InputError
 from epiloom.numerics.keys import child
 from epiloom.numerics.stand_in import Key
 
@@ -91,6 +92,19 @@ class StateSpace:
 def particle_key(key: Array, step: ArrayLike, particle: ArrayLike) -> Array:
     """The key of one particle at one step, whatever the number of particles or steps."""
     return child(child(child(key, step), "advance"), particle)
+
+
+def kept_in_form(before: Tree, after: Tree, types_too: bool = False) -> Tree:
+    """The state `after` a step, which must be laid out as it was."""
+
+    def form(leaf: Any) -> Any:
+        return f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}" if types_too else jnp.shape(leaf)
+
+    old, new = (jax.tree.map(form, state) for state in (before, after))
+    if jax.tree.flatten(old) != jax.tree.flatten(new):
+        problem = f"turns a state of the form {old} into one of {new}."
+        raise InputError("advance", f"{problem} Make it agree with `initial`, where 0 is not 0.0.")
+    return after
 
 
 def initial_key(key: Array, particle: ArrayLike) -> Array:

@@ -272,7 +272,7 @@ def test_one_rate_of_births_serves_each_unit_apart():
     np.testing.assert_allclose(law.log_prob(lists), expected)
 
 
-@pytest.mark.parametrize("shape", [(), (1,), (3,)])
+@pytest.mark.parametrize("shape", [(), (0,), (1,), (3,)])
 def test_a_full_list_is_cut_before_a_rate_that_turns_invalid_later(shape):
     rates = [lambda t, x: jnp.where(x[:, 1] < 5, 1.0, -1.0)]
     process = Process(rates, [[-1], [1]], np.array([[9.0, 0]]), num_steps=4)

@@ -101,3 +101,17 @@ def test_a_surprising_row_is_warned_of():
 
 def test_arrays_of_different_lengths_are_refused():
     assert "one row per step" in refusal(epiloom.filter, SPACE, SEEN, steps=GAPS[:3])
+
+
+@pytest.mark.parametrize(
+    ("method", "first", "later"),
+    [("particle", 0, 0.5), ("ukf", 0.0, np.ones(2)), ("enkf", {"x": 0.0}, {"y": 0.0})],
+)
+def test_a_state_that_changes_its_form_is_refused(method, first, later):
+    space = epiloom.StateSpace(
+        initial=lambda *_: first,
+        advance=lambda *_: later,
+        log_density=lambda y, *_: 0 * y,
+        moments=lambda *_: (0.0, 1.0),
+    )
+    assert refusal(epiloom.filter, space, [0.0], method).startswith("advance: turns a state")

@@ -36,7 +36,7 @@ class Log(NamedTuple):
 
 
 class Walk(NamedTuple):
-    time: Array
+    time: Array  # once the log is full, that of an event which was not entered
     book: Book
     window: Array  # the next one's length
     sound: Array  # false once a hazard was invalid, or the run too busy to finish

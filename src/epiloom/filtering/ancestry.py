@@ -62,7 +62,7 @@ class _FamilyTree:
 def _growing(run: "Run", steps: np.ndarray, tree: _FamilyTree) -> Iterator[tuple[int, np.ndarray]]:
     """Grows the tree up to each row in turn, and gives that row and its weights."""
     rows = {int(step): row for row, step in enumerate(steps)}
-    # Particles are resampled only in the step after an observation.
+    # Particles are resampled only in the step after an observation, so each of those is visited.
     after = np.flatnonzero(run.observed[: steps[-1]]) + 1
     visited = np.union1d(steps, after)
     for step, cloud in zip(visited, run.replay(visited), strict=True):

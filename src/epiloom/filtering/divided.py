@@ -57,7 +57,7 @@ def _cloud(
 
 
 def _outcome(engine: Bootstrap, problem: Problem, done: Array, cloud: Cloud) -> Array:
-    """The steps done, the last one's log-likelihood and health, and the health until the next."""
+    """Of a meeting, as one array, since each that a call gives costs time. `end` reads it."""
     ahead = jnp.where(engine.is_due(cloud, problem.tuning), engine.count, cloud.health)
     return jnp.array([done, cloud.log_likelihood, cloud.health, ahead])
 
@@ -89,7 +89,7 @@ def _taken(batch: Tree, places: Array) -> Tree:
 
 
 def _fetched(shares: list[_Share], parents: Array) -> Tree:
-    """The states of some ascending parents, which are seldom in more than one share."""
+    """The states of one tile's parents, which ascend, and so are seldom in more than one share."""
     length = len(shares[0].joint)
     takers = [functools.partial(_taken, share.particles) for share in shares]
 
@@ -141,6 +141,7 @@ def _moved(
             lax.dynamic_slice_in_dim(x, places[0], tiles.size)
             for x in (cloud.parents, cloud.log_weights)
         )
+        # A copy takes the parent, and the random numbers, of the particle that it copies.
         parents = jnp.minimum(parents, cloud.parents[jnp.minimum(places[-1], last)])
         numbers = first * tiles.size + jnp.minimum(places, last)
         done, states = _carried(engine, problem, _fetched(shares, parents), numbers, start, stop)
@@ -158,7 +159,8 @@ def _moved(
     return share, _outcome(engine, problem, start, before)
 
 
-def _waited_for(moved: tuple[_Share, Array]) -> tuple[_Share, Array, float]:
+def _with_top(moved: tuple[_Share, Array]) -> tuple[_Share, Array, float]:
+    """Waits for a share, and adds its largest log weight."""
     return *moved, np.asarray(moved[0].sums.top).max()
 
 
@@ -182,7 +184,7 @@ class DividedPass:
             meetings = np.append(self._observed[self._steps_done : stop - 1], True)
             self._steps_done += 1 + meetings.argmax()
             move = functools.partial(_moved, *self._given, self._shares, self._steps_done)
-            found = side_by_side(move, self._shares, self._rooms, self._firsts, fetch=_waited_for)
+            found = side_by_side(move, self._shares, self._rooms, self._firsts, fetch=_with_top)
             shares, outcomes, tops = zip(*found, strict=True)
             self._shares, self._rooms = list(shares), self._shares
             self._outcomes.append(outcomes[0])
@@ -192,14 +194,16 @@ class DividedPass:
     def belief(self) -> Cloud:
         return _whole(*self._given, self._shares)
 
-    @property
-    def by_step(self) -> tuple[np.ndarray, np.ndarray]:
+    def end(self) -> tuple[np.ndarray, np.ndarray]:
+        self._rooms.clear()
+        # Each call gave the outcome of the meeting before it, and the first that of the start.
         outcomes = np.array([*self._outcomes[1:], _last_outcome(*self._given, self._shares)])
         done, log_likelihoods, health, health_after = outcomes.T
         ends = done.astype(int) - 1
         observed, with_data = self._observed[: ends[-1] + 1], self._observed[ends]
         terms = np.zeros(len(observed))
         terms[ends] = log_likelihoods
+        # A step with no data keeps the health that the latest with data, or the start, left it.
         by_step = np.append(self._given[0].count, health_after[with_data])[observed.cumsum()]
         by_step[observed] = health[with_data]
         return terms, by_step

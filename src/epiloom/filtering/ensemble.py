@@ -22,7 +22,7 @@ from epiloom.numerics.keys import child
 from epiloom.numerics.loops import require_room
 from epiloom.numerics.roots import cross_product, whitened
 from epiloom.numerics.stand_in import Key, root
-from epiloom.state_space import StateSpace, Tree, initial_key, particle_key
+from epiloom.state_space import StateSpace, Tree, initial_key, kept_in_form, particle_key
 
 
 class _Revision(NamedTuple):
@@ -81,7 +81,8 @@ class Ensemble(MemberFilter):
     def move(self, belief: Members, choice: None, turn: Turn, particle: Array) -> Tree:
         key = at_random(particle_key(turn.key, turn.number, particle))
         state = member(belief.filtered, particle)
-        return smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
+        after = smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
+        return kept_in_form(state, after)
 
     def _shifted(self, states: Tree, linear: Callable[[Array], Array], parameters: Tree) -> Tree:
         """Members moved by a function of their deviations."""

@@ -22,7 +22,7 @@ from epiloom.numerics.batch import any_in_batch, holds_nan, map_in_tiles, member
 from epiloom.numerics.keys import child, uniform
 from epiloom.numerics.loops import require_room
 from epiloom.numerics.resampling import Sums, summed, systematic
-from epiloom.state_space import StateSpace, Tree, initial_states, particle_key
+from epiloom.state_space import StateSpace, Tree, initial_states, kept_in_form, particle_key
 
 if TYPE_CHECKING:
     from epiloom.filtering.run import Run
@@ -34,7 +34,7 @@ class Cloud(NamedTuple):
     particles: Tree
     log_weights: Array
     observed: Array  # whether the step had an observation
-    parents: Array  # in the cloud of the step before
+    parents: Array  # in the cloud of the step before, if that had an observation
     predicted_log_weights: Any = None  # before the observation
     reached: Any = None  # the running total of the weights, on any scale
     health: Any = None  # the effective sample size
@@ -54,7 +54,8 @@ def first_particles(space: StateSpace, key: Array, parameters: Tree, count: int)
 def advanced(space: StateSpace, state: Tree, turn: Turn, particle: Array) -> Tree:
     """A particle, one step on from its parent's state."""
     key = particle_key(turn.key, turn.number, particle)
-    return jax.tree.map(jnp.asarray, space.advance(key, state, turn.parameters, turn.step))
+    after = space.advance(key, state, turn.parameters, turn.step)
+    return jax.tree.map(jnp.asarray, kept_in_form(state, after, types_too=True))
 
 
 def _terms(space: StateSpace, state: Tree, turn: Turn) -> Tree:

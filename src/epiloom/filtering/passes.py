@@ -87,8 +87,7 @@ class Pass:
     def is_sound(self) -> bool:
         return np.isfinite(np.asarray(self.position.belief.log_likelihood))
 
-    @property
-    def by_step(self) -> tuple[np.ndarray, np.ndarray]:
-        """The log-likelihood and the health of each step so far."""
+    def end(self) -> tuple[np.ndarray, np.ndarray]:
+        """Lets go of all but the belief, and gives the log-likelihood and health of each step."""
         done, _, log_likelihoods, health = self.position
         return np.asarray(log_likelihoods)[: int(done)], np.asarray(health)[: int(done)]

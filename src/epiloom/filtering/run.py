@@ -50,7 +50,7 @@ class Run:
                 if not self._pass.is_sound:
                     break
         self.problem = self._pass.problem
-        self.log_likelihoods, self.health = self._pass.by_step
+        self.log_likelihoods, self.health = self._pass.end()
         *earlier, final = self.log_likelihoods
         self.collapsed = bool(final == -np.inf)
         self.fault = self._find_fault(len(earlier)) if np.isnan(final) else None
@@ -58,7 +58,7 @@ class Run:
     @functools.cached_property
     def last(self) -> Belief:
         belief = self._pass.belief
-        del self._pass  # and its working memory
+        del self._pass  # which may hold the same in another form
         return belief
 
     def turn(self, step: int) -> Turn:

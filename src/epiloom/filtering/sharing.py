@@ -102,3 +102,7 @@ class SharedPass(Pass):
             move = functools.partial(_moved, engine, tiles, problem, now, choice)
             self._parts = side_by_side(move, self._parts, tiles.firsts, fetch=jax.block_until_ready)
             self.position = _gathered(engine, problem, now, self._parts)
+
+    def end(self) -> tuple[np.ndarray, np.ndarray]:
+        self._parts.clear()
+        return super().end()

@@ -25,7 +25,7 @@ from epiloom.numerics.keys import child
 from epiloom.numerics.loops import compile_loop, require_room
 from epiloom.numerics.roots import cross_product, lower_root, root_of, whitened
 from epiloom.numerics.stand_in import Key, root
-from epiloom.state_space import StateSpace, Tree
+from epiloom.state_space import StateSpace, Tree, kept_in_form
 
 if TYPE_CHECKING:
     from epiloom.filtering.run import Run
@@ -102,7 +102,8 @@ class Unscented:
 
     def predict(self, belief: Gaussian, turn: Turn) -> Gaussian:
         def advance(key: Key, state: Tree) -> Tree:
-            return smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
+            after = smoothly("advance", self.space.advance, key, state, turn.parameters, turn.step)
+            return kept_in_form(state, after)
 
         return self._predicted(advance, belief.filtered, turn.parameters)
 

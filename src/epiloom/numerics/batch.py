@@ -42,7 +42,7 @@ def still(going: Array) -> Array:
 
 @still.def_vmap
 def _still_in_batch(size: int, batched: list[bool], going: Array) -> tuple[Array, bool]:
-    return (going, True) if size > 1 else (still(going[0]), False)
+    return (still(going[0]), False) if size == 1 else (going, True)
 
 
 def on_a_cpu() -> bool:
