@@ -60,3 +60,14 @@ def test_the_users_own_settings_are_kept_and_an_empty_cache_is_none(tmp_path):
     inherited |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     assert not simulated(tmp_path, XLA_FLAGS=str(flags), EPILOOM_CACHE="", **inherited).returncode
     assert {path.name for path in tmp_path.iterdir()} == {"flags", "out"}
+
+
+def test_the_blas_that_jax_loads_late_keeps_to_one_thread():
+    script = """if True:
+        import jax, threadpoolctl
+        from epiloom.numerics.threads import one_blas_thread
+        with one_blas_thread():
+            jax.numpy.linalg.cholesky(jax.numpy.eye(3))
+            print({x["num_threads"] for x in threadpoolctl.threadpool_info()})
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{1}\n"

@@ -1,6 +1,7 @@
 """Compiled calls on every core. JAX releases Python's lock while they run."""
 
 import functools
+import importlib
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -22,7 +23,10 @@ def cores() -> int:
     return len(allowed) or os.cpu_count() or 1
 
 
-_libraries = functools.cache(ThreadpoolController)  # finding them takes longer than a short run
+@functools.cache  # finding them takes longer than a short run
+def _libraries() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # JAX's BLAS, which is found only if it is loaded
+    return ThreadpoolController()
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
