@@ -83,6 +83,10 @@ def _bound(hazards: Afresh, walk: Walk, last: Array) -> tuple[Array, Array]:
     return 1.02 * highest + spread, ~tight
 
 
+def _can_finish(draws: Array, draws_a_day: Array, days: Array) -> Array:
+    return (draws < _PATIENCE) | ~(draws_a_day * jnp.minimum(days, 1) > MOST_EVENTS_A_DAY)
+
+
 def _written(walk: Walk, row: Log) -> Log | None:
     """The log, with this row after its events."""
     place = walk.events.astype(jnp.uint32)  # so that it need not be tested for a negative
@@ -113,14 +117,13 @@ def _draw(hazards: Afresh, key: Array, stretch: _Stretch, turn: _Turn) -> _Turn:
         longer = jnp.minimum(1.5 * window, jnp.maximum(4 / pace, window / 2))
         window = jnp.where(retry, (stop - walk.time) / 2, jnp.minimum(longer, 1e300))
         sound = (walk.time + window > walk.time) & (window > 1e-300)
-        busy = 1 / window
+        sound &= _can_finish(draws, 1 / window, until - walk.time)
     else:
         total, event = hazards.choose(key, walk.book, first)
         time = jnp.where(total > 0, jnp.minimum(walk.time + effort / total, until), until)
-        kept, sound, pace, busy = jnp.array(True), total < jnp.inf, total, jnp.zeros(())
-    busy = busy if walk.log else jnp.fmax(busy, pace)  # a log limits the events by itself
-    left = jnp.minimum(until - walk.time, 1)
-    sound &= (draws < _PATIENCE) | ~(busy * left > MOST_EVENTS_A_DAY)
+        kept, sound, pace = jnp.array(True), total < jnp.inf, total
+    if not walk.log:  # a log limits the events by itself
+        sound &= _can_finish(draws, pace, until - walk.time)
     walk = walk._replace(
         time=jnp.where(going & sound, time, walk.time),
         window=jnp.where(going, window, walk.window),

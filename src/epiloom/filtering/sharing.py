@@ -20,7 +20,7 @@ from epiloom.numerics.loops import compile_loop, compile_wide
 from epiloom.numerics.threads import cores, even_shares, side_by_side
 from epiloom.state_space import Tree
 
-_FEWEST_SHARES = 4  # with fewer, waking the threads at every step costs what they save
+_FEWEST_SHARES = 4  # with less work, waking the threads at every step costs what they save
 
 
 def _count(belief: Belief) -> int:
@@ -28,7 +28,7 @@ def _count(belief: Belief) -> int:
 
 
 def is_worthwhile(belief: Belief) -> bool:
-    return even_shares(belief[0], SMALLEST_TILE) >= _FEWEST_SHARES
+    return even_shares(belief[0]) >= _FEWEST_SHARES and _count(belief) >= 2 * SMALLEST_TILE
 
 
 class Tiles(NamedTuple):
