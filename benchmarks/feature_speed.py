@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measuring import afresh, peak_memory, table, timed
+from measuring import afresh, peak_memory, seconds_of, table, timed
 from models import data_of, hospital, seasonal, towns, wards
 
 import epiloom
@@ -164,18 +164,31 @@ CASES = {
 }
 
 
+def growth(small, large, is_quick):
+    """The two take turns, and quick work is done ten times over.
+
+    The best of many short calls would dodge the pauses, such as to collect garbage, that a long
+    call always meets.
+    """
+    calls, turns = (10, 2) if is_quick else (1, 1)
+    large()
+    seconds = [list(map(seconds_of, [small] * calls + [large])) for _ in range(turns)]
+    short, long = np.min([(np.mean(turn[:-1]), turn[-1]) for turn in seconds], axis=0)
+    return long / short
+
+
 def measure(case):
     warnings.simplefilter("ignore")
     usual, posed = CASES[case]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        cold, small = timed(posed(usual))
+        cold, warm = timed(small := posed(usual))
         memory = peak_memory()
-        _, large = timed(posed(10 * usual), most_seconds=0.5)
+        ratio = growth(small, posed(10 * usual), is_quick=warm < 0.3)
     return [
         case.format(f"{usual:,}"),
-        *(f"{x:.3g} s" for x in (cold, small)),
+        *(f"{x:.3g} s" for x in (cold, warm)),
         f"{memory:.2f} GB",
-        f"{large / small:.1f}×",
+        f"{ratio:.1f}×",
         f"{peak_memory():.2f} GB",
     ]
 

@@ -1,4 +1,4 @@
-"""Models and data of any size, for which no code was tuned."""
+"""Models and data of any size, unlike those of the yardsticks."""
 
 import numpy as np
 
