@@ -72,3 +72,17 @@ def test_blank_rows_do_not_use_up_a_lag():
     smoothed = epiloom.filter(space, [*[np.nan] * 7, 5.0, 0], method).smooth(()).states
     np.testing.assert_allclose(smoothed["state"][:7, 0], np.arange(2, 9) / 2, atol=0.05)
     np.testing.assert_array_equal(smoothed["given_until"], [7] * 7 + [8, 8])
+
+
+def test_series_of_about_one_length_share_a_smoother(compilations):
+    method, data = epiloom.EnsembleFilter(members=50, lag=30), np.linspace(0, 1, 7)
+    space = epiloom.StateSpace(
+        initial=lambda key, _: epiloom.draws.normal(key),
+        advance=lambda key, x, *_: x + epiloom.draws.normal(key),
+        log_density=lambda y, x, *_: -((y - x) ** 2) / 2,
+        moments=lambda x, *_: (x, 1.0),
+    )
+    epiloom.filter(space, data[:6], method).smooth()
+    compilations.clear()
+    epiloom.filter(space, data, method).smooth()
+    assert not compilations

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from epiloom.filtering.engine import Sample, Smoothed, Turn
 from epiloom.numerics.batch import map_in_tiles, member, width
-from epiloom.numerics.loops import compile_loop, require_room
+from epiloom.numerics.loops import compile_loop, require_room, round_length
 from epiloom.state_space import Blocks, StateSpace, Tree
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def flat_labels(blocks: Blocks, state: Tree, observation: Tree) -> tuple[np.ndar
 
 @functools.partial(compile_loop, static_argnums=0, donate_argnums=3)
 def _revised(engine: MemberFilter, belief: Members, turn: Turn, past: Tree, rows: Array) -> Tree:
-    """A ring of members by row, with those from `rows[0]` revised by `rows[1]`, and it entered."""
+    """A ring of members by row. The newest of the `rows` revises the others, and joins them."""
     slots = len(jax.tree.leaves(past)[0])
 
     def put(past: Tree, row: Array, states: Tree) -> Tree:
@@ -103,7 +103,9 @@ _member = jax.jit(member)
 def _smoothed(run: "Run", steps: np.ndarray, lag: int) -> Iterator[Smoothed]:
     """Each row's members, revised by the next `lag` rows that have data."""
     met = np.cumsum(run.observed[steps])
-    slots = 1 + int(np.max(np.searchsorted(met, met + lag) - np.arange(len(met)), initial=0))
+    waits = np.searchsorted(met, met + lag) - np.arange(len(met))
+    usual = min(lag, round_length(len(met), 1))  # so that series of about one length compile once
+    slots = 1 + int(waits.max(initial=usual))
     require_room("filter.lag", slots * width(run.last.filtered), "Shorten it.")
     past = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype), run.last.filtered)
     oldest = 0
