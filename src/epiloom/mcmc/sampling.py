@@ -140,7 +140,7 @@ def sample(
     keys = [child(seed_key(seed, "mcmc"), number) for number in range(len(starts))]
     states = side_by_side(functools.partial(running.begun, kernel, target), keys, starts)
     warm = divided_up(as_size("warmup", warmup), running.BATCH) if warmup else 0
-    total, batches = warm - (-draws // running.BATCH), []
+    total, batches = warm + divided_up(draws, running.BATCH), []
     for done in range(total):
         states, found = with_enough_rows(functools.partial(batch, done < warm), states, lists)
         if done >= warm:
